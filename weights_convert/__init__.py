@@ -1,0 +1,1 @@
+"""Stable Diffusion's weights, and checkpoints of the authors' code, as UP-Diff model folders."""
