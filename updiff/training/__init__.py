@@ -1,0 +1,1 @@
+"""Training: one loop (`loop`), and a task with its examples for each thing that it trains."""

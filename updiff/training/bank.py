@@ -1,0 +1,106 @@
+"""The small preset's examples: a fixed bank of views, whose latents are encoded once and cached.
+
+Encoding costs far more than a small UNet's step. A latent may be cropped, but never flipped or
+turned (it would decode to smears), so each view is turned, mirrored and coloured first.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+from scipy import ndimage
+from tqdm import tqdm
+
+from updiff import tiles, weights
+from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, VAEConfig
+from updiff.data import Scene, fingerprint
+from updiff.devices import to_tensor
+from updiff.files import cache_folder
+from updiff.ranks import Ranks
+from updiff.training import views
+from updiff.training.stages import draw_noise
+from updiff.training.task import Batch, Examples, normal
+from updiff.vae import Autoencoder, sample_posterior
+from weights_convert.convert import read_vae
+
+CHUNK = 64  # views to a file
+FEATHER = 16  # pixels
+
+
+def encode(
+    source: views.Views, count: int, config: VAEConfig, ranks: Ranks, dtype: torch.dtype
+) -> torch.Tensor:
+    """The autoencoder's moments for the first `count` views."""
+    name = f"{config.source}-{fingerprint(source.scenes)}-{dtype}"
+    folder = cache_folder() / "latents" / "".join(c if c.isalnum() else "-" for c in name)[-120:]
+    chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
+    paths = [folder / f"{chunk.start}-{chunk.stop}.safetensors" for chunk in chunks]
+
+    @cache
+    def encoder() -> torch.nn.Module:
+        vae = Autoencoder(config)
+        vae.load_state_dict(read_vae(str(config.source), config))
+        return vae.encoder.to(ranks.device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def fill(indices: range) -> None:
+        missing = [index for index in indices if not paths[index].exists()]
+        for index in tqdm(missing, "encoding views", disable=not (missing and ranks.leads)):
+            posts = (to_tensor(source.view(n)[1]).to(ranks.device, dtype) for n in chunks[index])
+            weights.write({"moments": torch.cat([encoder()(post) for post in posts])}, paths[index])
+
+    fill(ranks.share(range(len(chunks))))
+    ranks.wait()
+    fill(range(len(chunks)))  # another node's share is in another node's cache
+    return torch.cat([weights.read(path)["moments"] for path in paths])
+
+
+def already_built(change: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The buildings on one side of a random line."""
+    labels, count = ndimage.label(change)
+    direction = rng.normal(size=2)
+    places = [
+        (rows.start, columns.start) @ direction for rows, columns in ndimage.find_objects(labels)
+    ]
+    return np.array([False, *(np.array(places) > rng.choice(places))])[labels] if count else change
+
+
+def alone_with_the_plan(pixels: views.Pixels, rng: np.random.Generator) -> Batch:
+    """A pair that differs only near its plan: farther off, `pre` is taken from `post`.
+
+    Real pairs are years apart, so every tree differs, and a model trained on them repaints all the
+    land. From these it learns to build near the plan and to leave the rest, houses included.
+    """
+    built = already_built(pixels[2], rng) if rng.random() < 0.3 else np.zeros_like(pixels[2])
+    pre, post, change = map(to_tensor, (*pixels[:2], pixels[2] & ~built))
+    distance = tiles.distance(change > 0)
+    radius = rng.uniform(2 * FEATHER, tiles.REACH)
+    zone = ((radius - distance) / FEATHER).clamp(0, 1)
+    if built.any():
+        nearer = tiles.distance(to_tensor(built) > 0) - distance
+        zone *= (0.5 + nearer / FEATHER).clamp(0, 1)
+    return {"pre": torch.lerp(post, pre, zone), "post": post, "change": change, "zone": zone}
+
+
+class Bank:
+    def __init__(
+        self, scenes: list[Scene], count: int, config: VAEConfig, ranks: Ranks, dtype: torch.dtype
+    ) -> None:
+        source = views.Views(scenes)
+        self.view = cache(source.view)
+        self.moments = encode(source, count, config, ranks, dtype)
+
+    def examples(self, size: int, on_change: float, seed: int) -> Examples:
+        """Crops of `size` pixels, each with its latent z_0."""
+        cells = size // LATENT_STRIDE
+
+        def make(number: int, rng: np.random.Generator) -> Batch:
+            index = views.shuffled(seed, number, len(self.moments))
+            pixels = self.view(index)
+            top, left = views.place(pixels[2], size, rng.random() < on_change, rng) // LATENT_STRIDE
+            moments = self.moments[index, None, :, top : top + cells, left : left + cells]
+            z0 = sample_posterior(moments, normal(rng, 1, LATENT_CHANNELS, cells, cells))
+            pixels = views.crop(pixels, top * LATENT_STRIDE, left * LATENT_STRIDE, size)
+            return alone_with_the_plan(pixels, rng) | {"z0": z0} | draw_noise(number, cells, rng)
+
+        return Examples(make, seed, len(self.moments))

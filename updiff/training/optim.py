@@ -1,0 +1,126 @@
+"""Optimisers, the moving average, and their state as plain tensors."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from updiff.training.task import Recipe, Task
+from updiff.weights import Tensors, prefixed, under
+
+
+def orthogonalise(matrix: Tensor) -> Tensor:
+    """Newton–Schulz iterations that bring every singular value near 1."""
+    tall = matrix.shape[0] > matrix.shape[1]
+    x = matrix.T if tall else matrix
+    x = x / (x.norm() + 1e-7)
+    for _ in range(5):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.T if tall else x
+
+
+class Muon(torch.optim.Optimizer):
+    """Momentum, orthogonalised (Jordan et al., 2024). torch's own takes no convolutions."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, dtype: torch.dtype) -> None:
+        super().__init__(parameters, {"lr": lr})
+        self.dtype = dtype
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        (group,) = self.param_groups
+        for parameter in group["params"]:
+            if not self.state[parameter]:
+                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+            momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 0.05)
+            ahead = parameter.grad.lerp(momentum, 0.95).to(self.dtype).movedim(1, -1)
+            update = orthogonalise(ahead.flatten(1))
+            size = 0.2 * max(update.shape) ** 0.5  # that of an AdamW update
+            parameter.mul_(1 - 0.05 * group["lr"])
+            parameter.add_(update.reshape(ahead.shape).movedim(-1, 1), alpha=-group["lr"] * size)
+
+
+class Learner:
+    """Everything that changes from one step to the next."""
+
+    def __init__(
+        self, task: Task, recipe: Recipe, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.task, self.recipe, self.step = task, recipe, 0
+        self.parameters = {k: p for k, p in task.named_parameters() if p.requires_grad}
+        matrices = {
+            name: p
+            for name, p in self.parameters.items()
+            if recipe.muon and p.ndim > 1 and min(p.shape[:2]) >= 16
+        }
+        others = [p for name, p in self.parameters.items() if name not in matrices]
+        adam = torch.optim.AdamW(others, recipe.lr, recipe.betas, weight_decay=0, fused=True)
+        self.optimizers: list[torch.optim.Optimizer] = [adam]
+        if matrices:
+            fast = dtype if dtype == torch.bfloat16 else torch.float32
+            self.optimizers.append(Muon(matrices.values(), recipe.lr, fast))
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self.live = {k: v for k, v in task.product().items() if v.is_floating_point()}
+        self.average = {k: v.detach().clone() for k, v in self.live.items() if recipe.ema}
+
+    @torch.no_grad()
+    def update(self) -> None:
+        self.step += 1
+        for optimizer in self.optimizers:
+            optimizer.param_groups[0]["lr"] = self.recipe.lr * min(
+                1, self.step / self.recipe.warmup
+            )
+            self.scaler.step(optimizer)
+            optimizer.zero_grad()
+        self.scaler.update()
+        decay = min(self.recipe.ema, self.step / (self.step + 9))  # forget the random start soon
+        for name, average in self.average.items():
+            average.lerp_(self.live[name], 1 - decay)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Put the moving average in the place of the weights for a while."""
+
+        def swap() -> None:
+            for name, average in self.average.items():
+                spare = average.clone()
+                average.copy_(self.live[name].detach())
+                self.live[name].data.copy_(spare)
+
+        swap()
+        self.task.eval()
+        try:
+            yield
+        finally:
+            self.task.train()
+            swap()
+
+    def tensors(self) -> Tensors:
+        product = prefixed("weights.model.", self.task.product())
+        return product | prefixed("weights.", self.parameters) | prefixed("average.", self.average)
+
+    def state(self) -> Tensors:
+        state = self.tensors() | {"step": torch.tensor(self.step)}
+        for optimizer in self.optimizers:
+            for name, parameter in self.parameters.items():
+                state |= prefixed(f"optimizer.{name}/", optimizer.state.get(parameter, {}))
+        scaler = self.scaler.state_dict()
+        return state | {f"scaler.{k}": torch.tensor(v) for k, v in scaler.items()}
+
+    @torch.no_grad()
+    def restore(self, state: Tensors) -> None:
+        self.step = int(state["step"])
+        for name, tensor in self.tensors().items():
+            tensor.copy_(state[name])
+        names = {parameter: name for name, parameter in self.parameters.items()}
+        for optimizer in self.optimizers:
+            for p in optimizer.param_groups[0]["params"]:
+                # Fused kernels need each moment laid out in memory as its parameter is.
+                optimizer.state[p] = {
+                    key: p.new_tensor(float(v)) if key == "step" else torch.empty_like(p).copy_(v)
+                    for key, v in under(f"optimizer.{names[p]}/", state).items()
+                }
+        if scaler := under("scaler.", state):
+            self.scaler.load_state_dict({key: value.item() for key, value in scaler.items()})

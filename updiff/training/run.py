@@ -1,0 +1,92 @@
+"""A run's folder: a model, and under `training/` what it takes to carry on."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+from safetensors import safe_open
+
+from updiff import checkpoint, weights
+from updiff.errors import InputError
+from updiff.files import write_text
+from updiff.training.optim import Learner
+
+
+@contextmanager
+def claimed(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
+    """Hold `folder` for this run. It must be new, or this same run's."""
+    record = folder / "training" / "run.json"
+    if not record.parent.is_dir() and folder.exists() and any(folder.iterdir()):
+        raise InputError(
+            f"{folder}: holds other files; name a new --out (a converted model goes to --sd)"
+        )
+    record.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(record.with_name("lock")).acquire(timeout=0)
+    except filelock.Timeout:
+        raise InputError(f"{folder}: another run is training here now") from None
+    with lock:
+        # Until something is saved, a mistyped first command must not bind the folder.
+        if record.exists() and any(folder.rglob("[!.]*.safetensors")):
+            for key, before in json.loads(record.read_bytes()).items():
+                if identity.get(key) != before:
+                    raise InputError(
+                        f"{folder}: holds a different run ({key} was {before}, and is now "
+                        f"{identity.get(key)}); name another --out"
+                    )
+        else:
+            (folder / "config.json").unlink(missing_ok=True)
+        write_text(record, json.dumps(identity, indent=2) + "\n")
+        for leftover in [*folder.rglob(".partial-*"), *folder.rglob(".tmp*")]:  # of a killed save
+            shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
+        yield
+
+
+class Stage:
+    """The files of one stage, which trains one part of the model."""
+
+    def __init__(self, folder: Path, method: str, part: str) -> None:
+        self.folder, self.method, self.part = folder, method, part
+        self.state = folder / "training" / f"{part}.safetensors"
+        self.log = folder / "training" / f"{part}.jsonl"
+
+    def saved_step(self) -> int:
+        if not self.state.exists():
+            return 0
+        with safe_open(self.state, "pt") as file:
+            return int(file.get_tensor("step"))
+
+    def preview(self, step: int) -> Path:
+        return self.folder / "training" / "previews" / f"{self.part}-{step:07}.jpg"
+
+    def rewind_log(self, step: int) -> None:
+        """Drop what a killed run logged after its last save."""
+        whole = self.log.read_text().split("\n")[:-1] if self.log.exists() else []
+        write_text(self.log, "".join(f"{x}\n" for x in whole if json.loads(x)["step"] <= step))
+
+    def record(self, step: int, values: dict[str, float]) -> None:
+        with self.log.open("a") as file:
+            print(
+                json.dumps({"step": step} | {k: round(v, 5) for k, v in values.items()}), file=file
+            )
+
+    def save(self, learner: Learner) -> None:
+        """The state goes first: the model's part can always be written again from it."""
+        state = learner.state()
+        # A sum is finite only if every term is.
+        if not all(tensor.sum().isfinite() for tensor in state.values()):
+            raise InputError(
+                f"the weights are not finite at step {learner.step}; the last checkpoint is kept"
+            )
+        weights.write(state, self.state)
+        self.export(learner)
+
+    def export(self, learner: Learner) -> None:
+        product = learner.task.product() | learner.average
+        if learner.recipe.half:
+            product = {k: v.half() if v.is_floating_point() else v for k, v in product.items()}
+        checkpoint.save_part(self.folder, self.method, self.part, product)
