@@ -1,0 +1,1 @@
+"""Scoring folders of predictions as the paper does. Nothing here knows how they were made."""

@@ -1,0 +1,111 @@
+"""Scoring every scene of a split, and setting the results out as the paper's tables and figures."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from updiff import data, images
+from updiff.errors import InputError
+from updiff.evaluation.scorer import REAL, UNTOUCHED, Scorer
+from updiff.files import write_text
+
+SHEET_SCENES = 6
+# Fig. 4, by [planned, found]: built as planned is white, unplanned red, not built green.
+OUTCOME_COLOURS = np.array([[(0, 0, 0), (230, 40, 40)], [(40, 200, 80), (255, 255, 255)]], np.uint8)
+
+
+def find_predictions(folders: list[Path], scenes: list[data.Scene]) -> dict[str, dict[str, Path]]:
+    """Each folder's images by stem, under the folder's name. Every scene must have one."""
+    found: dict[str, dict[str, Path]] = {}
+    for folder in folders:
+        name = folder.resolve().name
+        if name in (*found, REAL, UNTOUCHED, "diversity", "protocol"):
+            raise InputError(f"{folder}: the name '{name}' is taken in the report; rename it")
+        found[name] = data.images_by_stem(folder)
+        if missing := [scene.stem for scene in scenes if scene.stem not in found[name]]:
+            raise InputError(
+                f"{folder}: no prediction for {missing[0]} "
+                f"({len(missing)} of {len(scenes)} missing)"
+            )
+    return found
+
+
+def table(title: str, header: list[str], rows: dict[str, list[str]]) -> str:
+    lines = [["Method", *header], *([name.replace("|", r"\|"), *row] for name, row in rows.items())]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    padded = (map(str.ljust, line, widths) for line in lines)
+    return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in padded)
+
+
+def tables(entries: dict[str, dict[str, Any]]) -> str:
+    def shown(value: float | None, digits: int) -> str:
+        return "–" if value is None else f"{value:.{digits}f}"
+
+    quality = {
+        name: [shown(e["lpips"], 3), shown(e["fid"], 2), shown(e["realism_gap"], 0)]
+        for name, e in entries.items()
+    }
+    detection = {
+        name: [shown(value, 2) for kind in ("mean", "change") for value in e[kind].values()]
+        for name, e in entries.items()
+    }
+    scores = ["Pre", "Rec", "F1", "IoU"]
+    notes = [
+        f"No {k.removesuffix('_reason')}: {v}.\n"
+        for k, v in entries[REAL].items()
+        if "_reason" in k
+    ]
+    return "\n".join([
+        table("Table I. Image quality; lower is better", ["LPIPS", "FID", "Realism gap"], quality),
+        *notes,
+        table(
+            "Table II. Detected change against the plan, %: means over both classes, as in the "
+            "paper, then the change class",
+            scores + [f"Change {score}" for score in scores],
+            detection,
+        ),
+    ])  # fmt: skip
+
+
+def evaluate(
+    root: Path,
+    split: str,
+    folders: list[Path],
+    out: Path,
+    make_scorer: Callable[[], Scorer],
+    diversity: bool,
+) -> str:
+    """Write the report into `out`, and return its tables."""
+    scenes = data.find_scenes(root, split)
+    predictions = find_predictions(folders, scenes)
+    if diversity and len(folders) < 2:
+        raise InputError("--diversity needs two --pred folders or more, one for each seed")
+    scorer, spreads = make_scorer(), []
+    busiest: list[tuple[float, list[np.ndarray], list[np.ndarray]]] = []
+    for scene in tqdm(scenes, "scoring", unit="scene", delay=1):
+        plan, pictures = scorer.read(scene, {k: v[scene.stem] for k, v in predictions.items()})
+        detections = scorer.add(plan, pictures)
+        if diversity:
+            spreads.append(scorer.spread([pictures[name] for name in predictions]))
+        pre = pictures.pop(UNTOUCHED)
+        outcomes = [OUTCOME_COLOURS[1 * plan, 1 * detections[name]] for name in pictures]
+        busiest.append((plan.mean(), [pre, plan, *pictures.values()], [plan, *outcomes]))
+        busiest = sorted(busiest, key=lambda row: -row[0])[:SHEET_SCENES]
+    names = [*predictions, REAL]
+    record: dict[str, Any] = {name: scorer.entry(name) for name in (*names, UNTOUCHED)}
+    text = tables(record)
+    if diversity:
+        record["diversity"] = float(np.mean(spreads))
+        text += f"\nDiversity (mean pairwise LPIPS): {record['diversity']:.3f}\n"
+    record["protocol"] = {"data": str(root), "split": split} | scorer.protocol()
+    _, pictured, detected = zip(*busiest, strict=True)
+    images.save(images.sheet(pictured, ["pre", "change", *names], 384), out / "predictions.jpg")
+    images.save(images.sheet(detected, ["plan", *names], 384), out / "detections.png")
+    write_text(out / "tables.md", text)
+    write_text(out / "metrics.json", json.dumps(record, indent=2) + "\n")
+    return text
