@@ -1,0 +1,213 @@
+"""Keeping the site, other resolutions, and georeferenced files."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import distance_transform_edt
+
+from tests.standins import ROOT, scene
+from updiff import InputError
+from updiff.commands.sample import main
+from updiff.planner import rebuild
+from updiff.planner.site import Site, open_site
+
+rasterio = pytest.importorskip("rasterio")
+warp = pytest.importorskip("rasterio.warp")
+
+GEO = ROOT.parent / "shared" / "data" / "geo"
+UTM, EAST, NORTH = "EPSG:32614", 620_000, 3_350_000  # near Austin, 30° north
+GRID = rasterio.Affine(0.5, 0, EAST, 0, -0.5, NORTH)
+PHOTO = scene(0, 300, 420)[0]
+PLAN = np.zeros((300, 420), bool)
+PLAN[40:80, 30:90] = True
+PLAN[50:60, 40:60] = False
+
+
+def keep(predictor, photo, plan, **options):
+    return np.asarray(predictor.predict(*map(Image.fromarray, (photo, plan)), keep=True, **options))
+
+
+def write_tiff(path, bands, crs=UTM, transform=GRID, **options):
+    count, height, width = bands.shape
+    with rasterio.open(
+        path, "w", "GTiff", width, height, count, crs, transform, bands.dtype, **options
+    ) as file:
+        file.write(bands)
+    return path
+
+
+def write_plan(path, crs="EPSG:4326", named=None, east=EAST):
+    def ring(top, bottom, left, right):
+        xs = east + np.array([left, right, right, left, left]) / 2
+        ys = NORTH - np.array([top, top, bottom, bottom, top]) / 2
+        return np.transpose(warp.transform(UTM, crs, xs, ys)).tolist()
+
+    shape = {"type": "MultiPolygon", "coordinates": [[ring(40, 80, 30, 90), ring(50, 60, 40, 60)]]}
+    features = [{"type": "Feature", "geometry": geometry} for geometry in (shape, None)]
+    document = {"type": "FeatureCollection", "features": features}
+    if named:
+        document["crs"] = {"type": "name", "properties": {"name": named}}
+    path.write_text(json.dumps(document), "utf-8-sig")
+    return path
+
+
+@pytest.fixture
+def tiff(tmp_path):
+    return write_tiff(tmp_path / "site.tif", np.moveaxis(PHOTO, -1, 0))
+
+
+def plan_of(pre, change):
+    site = open_site(pre, change, None)
+    return site.plan(site.whole)
+
+
+@pytest.mark.parametrize(("pixel_size", "margin"), [(None, None), (0.2, None), (1.3, 30)])
+def test_keep_changes_nothing_past_the_margin(either, pixel_size, margin):
+    changed = (keep(either, PHOTO, PLAN, pixel_size=pixel_size, margin=margin) != PHOTO).any(-1)
+    assert changed[PLAN].mean() > 0.95
+    assert distance_transform_edt(~PLAN)[changed].max() <= (margin or 128)
+    assert np.array_equal(keep(either, PHOTO, np.zeros_like(PLAN), pixel_size=pixel_size), PHOTO)
+
+
+def test_the_work_follows_the_plan_and_not_the_site(small, monkeypatch):
+    seen, paint = [], small.paint
+    monkeypatch.setattr(
+        small, "paint", lambda p, *a, **k: seen.append(p.shape) or paint(p, *a, **k)
+    )
+    for grow in (0, 2500):
+        keep(small, np.pad(PHOTO, ((0, grow), (0, grow), (0, 0))), np.pad(PLAN, (0, grow)))
+    assert len(seen) == 2 and seen[0] == seen[1]
+
+
+def test_keep_takes_a_change_of_season_out():
+    import torch
+
+    from updiff import tiles
+    from updiff.devices import to_tensor
+
+    old, zone = to_tensor(scene(0, 256)[0]), tiles.surroundings(to_tensor(PLAN[:256, :256]) > 0)
+    new = 0.7 * old + torch.tensor([0.3, -0.2, 0.1]).view(3, 1, 1)
+    assert (zone * (rebuild.match_season(new, old, zone) - old)).abs().max() < 0.03
+
+
+@pytest.mark.parametrize("pixel_size", [0.3, 1, 2.5])
+def test_windows_join_without_gap_or_overlap(paper, monkeypatch, pixel_size):
+    monkeypatch.setattr(rebuild, "CORE", 100)
+    monkeypatch.setattr(paper, "paint", lambda photo, *_, **__: np.full_like(photo, 200))
+    site, picture = Site.of(PHOTO, PLAN, pixel_size), rebuild.Picture(PHOTO)
+    job = rebuild.rebuilder(paper, site, None)
+    job.run(paper.sampling(), picture)
+    assert len(job.cores()) > 4 and abs(picture.pixels.astype(int) - 200).max() <= 2
+
+
+def test_the_model_sees_its_own_resolution(small, monkeypatch):
+    areas = []
+    monkeypatch.setattr(small, "paint", lambda p, plan, *_, **__: areas.append(plan.sum()) or p)
+    for metres in (0.25, 1):
+        keep(small, PHOTO, PLAN, pixel_size=metres)
+    assert areas == pytest.approx([PLAN.sum() / 4, PLAN.sum() * 4], rel=0.05)
+    with pytest.raises(InputError, match="30 m.*0.5 m"):
+        keep(small, PHOTO, PLAN, pixel_size=30)
+
+
+@pytest.mark.parametrize(
+    ("crs", "step", "metres"),
+    [
+        ("EPSG:4326", 5e-6, (0.554, 0.481)),
+        ("EPSG:2277", 1, (0.3048,) * 2),
+        ("EPSG:3857", 1, (0.859, 0.864)),
+    ],
+)
+def test_ground_resolution_in_degrees_feet_and_web_mercator(tmp_path, crs, step, metres):
+    (x,), (y,) = warp.transform(UTM, crs, [EAST], [NORTH])
+    grid = rasterio.Affine(step, 0, x, 0, -step, y)
+    path = write_tiff(tmp_path / "site.tif", np.moveaxis(PHOTO, -1, 0), crs, grid)
+    assert open_site(path, Image.fromarray(PLAN), None).pixel_size == pytest.approx(
+        metres, abs=2e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("crs", "named"),
+    [
+        ("EPSG:4326", None),
+        ("EPSG:4326", "urn:ogc:def:crs:OGC:1.3:CRS84"),
+        ("EPSG:4326", "EPSG:4326"),
+        (UTM, "urn:ogc:def:crs:EPSG::32614"),
+        ("EPSG:3857", "EPSG:3857"),
+    ],
+)
+def test_geojson_lands_on_its_pixels(tiff, tmp_path, crs, named):
+    assert np.array_equal(plan_of(tiff, write_plan(tmp_path / "plan.geojson", crs, named)), PLAN)
+
+
+def test_a_raster_plan_on_another_grid_is_aligned(tiff, tmp_path):
+    grid = rasterio.Affine(1, 0, EAST + 5, 0, -1, NORTH - 10)
+    path = write_tiff(tmp_path / "plan.tif", PLAN[None, 20::2, 10::2].astype(np.uint8), UTM, grid)
+    assert np.array_equal(plan_of(tiff, path), PLAN)
+    far = write_tiff(tmp_path / "far.tif", PLAN[None].astype(np.uint8), "EPSG:32615")
+    with pytest.raises(InputError, match="misses the site"):
+        plan_of(tiff, far)
+
+
+def test_bad_plans_are_explained(tiff, tmp_path):
+    path = tmp_path / "plan.geojson"
+    with pytest.raises(
+        InputError, match=r"plan \(longitude -97\.6.* misses the site \(longitude -97\.7"
+    ):
+        plan_of(tiff, write_plan(path, east=EAST + 9000))
+    with pytest.raises(InputError, match="name the file's system"):
+        plan_of(tiff, write_plan(path, UTM))
+    with pytest.raises(InputError, match="needs a GeoTIFF"):
+        plan_of(Image.fromarray(PHOTO), write_plan(path))
+    for text, cause in (
+        ('{"type": "Point"}', "holds a Point"),
+        ("{", "not valid"),
+        ("[]", "not valid"),
+    ):
+        path.write_text(text)
+        with pytest.raises(InputError, match=cause):
+            plan_of(tiff, path)
+
+
+@pytest.mark.parametrize(
+    ("bands", "dtype", "gain", "options"),
+    [
+        ([0, 1, 2], "uint8", 1, {"nodata": 0}),
+        ([0, 1, 2], "uint8", 1, {"compress": "jpeg", "photometric": "ycbcr"}),
+        ([0], "uint16", 8, {"nodata": 0, "compress": "lzw"}),
+        ([0, 1, 2, 1], "uint16", 30, {"nodata": 0, "tiled": True}),
+        ([0, 1, 2], "float32", 1 / 255, {"nodata": 0}),
+    ],
+)
+def test_a_geotiff_keeps_all_but_the_new(small_folder, tmp_path, bands, dtype, gain, options):
+    values = (np.moveaxis(PHOTO, -1, 0)[bands].astype(float) * gain).astype(dtype)
+    values[:, :45] = 0
+    pre, out = write_tiff(tmp_path / "site.tif", values, **options), tmp_path / "out.tif"
+    paths = ["--model", small_folder, "--pre", pre, "--change", write_plan(tmp_path / "p.json")]
+    main([*map(str, paths), "--keep", "--out", str(out)])
+    with rasterio.open(pre) as before, rasterio.open(out) as after:
+        for fact in ("crs", "transform", "shape", "nodata", "dtypes"):
+            assert getattr(after, fact) == getattr(before, fact)
+        assert np.array_equal(after.read_masks(), before.read_masks())
+        changed = (after.read() != before.read()).any(axis=0)
+    assert changed[45:][PLAN[45:]].mean() > 0.9
+    assert distance_transform_edt(~PLAN)[changed].max() <= 128
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.tif", "p.json", "site.tif"]
+
+
+def test_a_geotiff_gives_what_the_plain_image_gives(small, tiff, tmp_path):
+    result = small.predict(tiff, write_plan(tmp_path / "plan.geojson"), keep=True)
+    assert np.array_equal(result, keep(small, PHOTO, PLAN))
+
+
+@pytest.mark.skipif(not GEO.exists(), reason="the data is not ours to ship")
+def test_real_files(small):
+    pan = GEO / "pan_uint16.tif"
+    assert plan_of(pan, GEO / "pan_uint16_footprints.geojson").sum() == 33_818
+    with pytest.raises(InputError, match="misses the site"):
+        plan_of(pan, GEO / "footprints_crs84.geojson")
+    with pytest.raises(InputError, match="300 m.*0.5 m"):
+        small.predict(GEO / "landsat_300m.tif", Image.new("1", (791, 718)))

@@ -1,0 +1,29 @@
+"""Make a model folder from Stable Diffusion 1.4 or 1.5, or from an authors' checkpoint."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from updiff.commands.common import Parser
+from updiff.config import preset
+
+
+def parser() -> Parser:
+    parser = Parser(description=__doc__)
+    add = parser.add_argument
+    add("sd", metavar="SD", help="a .ckpt or .safetensors, a diffusers-layout folder or a Hub id")
+    add("--updiff", type=Path, metavar="CHECKPOINT", help="theirs; SD then gives only the text")
+    add("--dataset", choices=("levir", "sysu"), default="levir", help="512 px or 256 px tiles")
+    add("--out", type=Path, required=True, metavar="MODEL", help="a new folder")
+    return parser
+
+
+def convert(args: argparse.Namespace) -> None:
+    from weights_convert.convert import convert
+
+    convert(args.sd, args.out, preset("paper", args.dataset), args.updiff)
+    print(f"The model is in {args.out}")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser().run(convert, argv)

@@ -1,0 +1,38 @@
+"""Score folders of predictions as the paper does, beside the real photographs and the bare site."""
+
+import argparse
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from updiff.commands.common import Parser
+
+
+def parser() -> Parser:
+    parser = Parser(description=__doc__)
+    add = parser.add_argument
+    add("--data", type=Path, required=True, metavar="ROOT", help="the real pairs")
+    add("--split", default="test", help="default: test")
+    add("--pred", type=Path, nargs="+", required=True, metavar="DIR", help="of <stem>.png files")
+    add("--out", type=Path, required=True, metavar="REPORT", help="a folder for the results")
+    add("--judge", type=Path, metavar="MODEL", help="from --method dminet (default: the bundled)")
+    add("--lpips", choices=("vgg", "alex"), default="vgg", help="LPIPS's trunk (default: vgg)")
+    add("--inception", type=Path, metavar="FILE", help="FID's weights (default: download them)")
+    add("--diversity", action="store_true", help="also the mean LPIPS between the folders")
+    parser.add_hardware()
+    return parser
+
+
+def evaluate(args: argparse.Namespace) -> None:
+    from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
+    from updiff.evaluation import report, scorer
+
+    device = pick_device(args.device)
+    dtype = pick_dtype(device, args.precision)
+    reuse_freed_memory()
+    later = partial(scorer.Scorer, args.judge, args.lpips, args.inception, device, dtype)
+    print(report.evaluate(args.data, args.split, args.pred, args.out, later, args.diversity))
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser().run(evaluate, argv)

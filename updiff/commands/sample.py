@@ -1,0 +1,72 @@
+"""Generate a site after its planned change. With no arguments, runs the bundled example."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from updiff.commands.common import Parser, number
+from updiff.config import MARGIN, MIN_MARGIN, SAMPLER_NAMES
+from updiff.errors import InputError
+
+
+def parser() -> Parser:
+    parser = Parser(description=__doc__)
+    add = parser.add_argument
+    add("--model", type=Path, help="a model folder (default: the bundled one)")
+    add("--pre", type=Path, metavar="IMAGE", help="the site today: an image or a GeoTIFF")
+    add("--change", type=Path, metavar="MAP", help="the plan: marks on black, GeoTIFF or GeoJSON")
+    add("--data", type=Path, metavar="ROOT", help="predict every scene of a data set instead")
+    add("--split", default="test", help="of --data (default: test)")
+    add("--out", type=Path, help="the image to write; for --data, a folder")
+    add("--seed", type=number(int, 0), default=0, metavar="N", help="default: 0")
+    add(
+        "--count", type=number(int, 1), default=1, metavar="K", help="futures, from seeds N, N+1, …"
+    )
+    add("--steps", type=int, metavar="N", help="1 to 1000 (default: the model's)")
+    add("--sampler", choices=SAMPLER_NAMES, help="default: the model's")
+    add("--guidance", type=float, metavar="G", help="1 is none (default: the model's)")
+    add("--keep", action="store_true", help="rebuild only the surroundings of the plan")
+    add(
+        "--margin",
+        type=number(int, MIN_MARGIN),
+        metavar="PX",
+        help=f"how far from the plan --keep may change a pixel (default: {MARGIN})",
+    )
+    add("--pixel-size", type=float, metavar="M", help="of --pre, in metres (default: the model's)")
+    add("--serve", action="store_true", help="start the drawing page")
+    add("--port", type=number(int, 0), default=8765, help="of the page; 0 takes any that is free")
+    parser.add_hardware()
+    return parser
+
+
+def check(args: argparse.Namespace) -> None:
+    if args.data and (args.pre or args.change or args.serve):
+        raise InputError("--data goes without --pre, --change and --serve")
+    if not args.serve and bool(args.pre) != bool(args.change):
+        raise InputError("--pre and --change go together")
+    if not args.serve and (args.pre or args.data) and not args.out:
+        raise InputError("--out is needed: say where to write the result")
+    if args.margin and not (args.keep or args.serve):
+        raise InputError("--margin goes with --keep")
+    if args.serve and (args.change or args.port > 65535):
+        raise InputError("--serve takes a --port up to 65535, and its plan is drawn on the page")
+
+
+def sample(args: argparse.Namespace) -> None:
+    check(args)
+    from updiff.commands import predictions
+    from updiff.devices import reuse_freed_memory
+
+    reuse_freed_memory()
+    if args.serve:
+        predictions.serve(args)
+    elif args.data:
+        predictions.data_set(args)
+    elif args.pre:
+        predictions.one_site(args)
+    else:
+        predictions.example(args)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser().run(sample, argv)

@@ -1,0 +1,53 @@
+"""Train UP-Diff, or the change detector that judges it. The same command again carries a run on."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from updiff.commands.common import Parser, number
+from updiff.config import SD_14
+
+
+def parser() -> Parser:
+    parser, count = Parser(description=__doc__), number(int, 1)
+    add = parser.add_argument
+    add("--dataset", choices=("levir", "sysu"), required=True, help="whose settings to use")
+    add("--data", type=Path, metavar="ROOT", help="the pairs (default: fetch LEVIR-CD)")
+    add("--method", choices=("updiff", "dminet"), default="updiff", help="dminet is the judge")
+    add("--preset", choices=("paper", "small"), default="paper", help="small trains on a CPU")
+    add("--stage", choices=("vae", "diffusion"), help="default: both, in this order")
+    add("--sd", help=f"a file, a folder, a Hub id or a converted model (default: {SD_14})")
+    add("--out", type=Path, metavar="MODEL", help="default: runs/METHOD-DATASET-PRESET")
+    add("--steps", type=count, metavar="N", help="the last step of each stage that runs")
+    add("--minutes", type=number(float, 0), metavar="M", help="end each stage after this long")
+    add("--save-every", type=count, metavar="N", help="steps between saves, each with validation")
+    add("--seed", type=number(int, 0), metavar="N", help="default: 0")
+    add("--batch", type=count, metavar="N", help="examples in a step, over all ranks")
+    add("--micro-batch", type=count, metavar="N", help="examples that a rank takes at once")
+    add(
+        "--checkpointing",
+        action=argparse.BooleanOptionalAction,
+        help="trade time for memory (default: for the paper preset on a GPU under 30 GiB)",
+    )
+    add("--views", type=count, metavar="N", help="views that the small preset encodes (2048)")
+    parser.add_hardware()
+    return parser
+
+
+def train(args: argparse.Namespace) -> None:
+    from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
+    from updiff.ranks import Ranks
+    from updiff.training import recipes
+
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    given.setdefault("out", Path("runs") / f"{args.method}-{args.dataset}-{args.preset}")
+    device = pick_device(given.pop("device", None))
+    dtype = pick_dtype(device, given.pop("precision", None))
+    reuse_freed_memory()
+    ranks = Ranks.from_environment(device)
+    with ranks.connected():
+        recipes.train(recipes.Options(**given), ranks, dtype)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser().run(train, argv)

@@ -1,0 +1,1 @@
+"""Real sites: any resolution and size, GeoTIFF and GeoJSON, and the drawing page."""

@@ -1,0 +1,156 @@
+"""GeoTIFFs, a window at a time. A result has its site's grid, bands, data type and no-data."""
+
+import math
+import shutil
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+import rasterio.warp
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.windows import Window
+
+from updiff import images
+from updiff.errors import InputError
+from updiff.files import atomic
+from updiff.planner.rebuild import Output
+from updiff.tiles import Box
+
+MAX_SIDE = 100_000
+LOSSLESS = (None, "deflate", "lzw", "zstd", "packbits", "lzma")
+EARTH_CENTRED = "EPSG:4978"  # metres, from the centre of the Earth
+
+
+@contextmanager
+def gdal(path: object) -> Iterator[None]:
+    """Bound GDAL's cache, a twentieth of all memory by default, and name the file at fault."""
+    try:
+        with rasterio.Env(GDAL_CACHEMAX=256 * 2**20):
+            yield
+    except (RasterioError, CPLE_BaseError) as error:
+        raise InputError(f"{path}: {' '.join(str(error.__cause__ or error).split())}") from error
+
+
+def open_tiff(path: Path, mode: str = "r") -> Any:
+    with gdal(path), warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        return rasterio.open(path, mode, driver="GTiff")  # other drivers can name remote files
+
+
+def has_crs(path: Path) -> bool:
+    try:
+        with open_tiff(path) as dataset:
+            return bool(dataset.crs)
+    except InputError:
+        return False  # the reader of plain images says what is wrong with it
+
+
+def window_of(box: Box) -> Window:
+    return Window.from_slices(*box)
+
+
+class Raster:
+    def __init__(self, path: Path) -> None:
+        self.path, self.dataset = path, open_tiff(path)
+        self.shape: tuple[int, int] = self.dataset.shape
+        if max(self.shape) > MAX_SIDE:
+            raise InputError(f"{path}: larger than the limit of {MAX_SIDE:,} px on a side")
+        names = [kind.name for kind in self.dataset.colorinterp]
+        if "palette" in names:
+            raise InputError(f"{path}: has a colour table; expand it (gdal_translate -expand rgb)")
+        colours = ("red", "green", "blue")
+        if set(colours) <= set(names):
+            self.bands = [names.index(colour) + 1 for colour in colours]
+        else:
+            self.bands = [1, 2, 3] if len(names) >= 3 else [1]
+        self.black, self.white = 0.0, 255.0
+        if self.dataset.dtypes[0] != "uint8":  # one stretch for all windows
+            sample = self.sample().compressed()
+            if np.isfinite(sample).any():
+                self.black, self.white = images.value_range(sample[np.isfinite(sample)])
+
+    def sample(self) -> np.ma.MaskedArray:
+        """The visible bands of the whole site, thinned to 1024 px at most."""
+        step = math.ceil(max(self.shape) / 1024)
+        shape = tuple(math.ceil(side / step) for side in self.shape)
+        with gdal(self.path):
+            return self.dataset.read(self.bands, out_shape=shape, masked=True)
+
+    def as_rgb(self, values: np.ndarray) -> np.ndarray:
+        pixels = images.to_bytes(np.moveaxis(values, 0, -1), self.black, self.white)
+        return pixels.repeat(3 // len(values), axis=-1)
+
+    def overview(self) -> np.ndarray:
+        return self.as_rgb(self.sample().filled(0))
+
+    def pixel_size(self) -> tuple[float, float]:
+        """Metres on the ground at the site's centre, whatever the CRS's unit and distortion."""
+        row, column = (side // 2 for side in self.shape)
+        xs, ys = self.dataset.xy([row, row + 1, row], [column, column, column + 1])
+        with gdal(self.path):
+            points = rasterio.warp.transform(self.dataset.crs, EARTH_CENTRED, xs, ys, [0, 0, 0])
+        centre, below, beside = np.array(points).T
+        return math.dist(centre, below), math.dist(centre, beside)
+
+    def read(self, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        """The visible bands as stored, (bands, height, width), and where they hold data."""
+        with gdal(self.path):
+            values = self.dataset.read(self.bands, window=window_of(box))
+            valid = self.dataset.read_masks(self.bands, window=window_of(box)).any(axis=0)
+        return values, valid & np.isfinite(values).all(axis=0)
+
+    def photo(self, box: Box) -> np.ndarray:
+        values, valid = self.read(box)
+        pixels = self.as_rgb(values)
+        if valid.any() and not valid.all():  # a black collar would darken what is built beside it
+            pixels[~valid] = pixels[valid].mean(axis=0)
+        return pixels
+
+    def copy(self, path: Path) -> None:
+        """A file with the same pixels, which can be changed in places without loss elsewhere."""
+        source = self.dataset
+        plain = len(source.files) == 1 and not source.overviews(1)
+        if (
+            plain
+            and source.profile.get("compress") in LOSSLESS
+            and self.path.stat().st_size < 2**31
+        ):
+            shutil.copyfile(self.path, path)
+        else:
+            options = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+            with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True, GDAL_PAM_ENABLED=False):
+                rasterio.shutil.copy(source, path, driver="GTiff", **options)
+
+    def storable(self, values: np.ndarray) -> np.ndarray:
+        """Values in the file's type, none of which will be taken for no-data."""
+        kind, nodata = np.dtype(self.dataset.dtypes[0]), self.dataset.nodata
+        if kind.kind != "f":
+            values = values.round().clip(np.iinfo(kind).min, np.iinfo(kind).max)
+        if nodata is not None:
+            step = 1e-6 if kind.kind == "f" else 1 if nodata < self.white else -1
+            values = np.where(values == nodata, nodata + step, values)
+        return values.astype(kind)
+
+    @contextmanager
+    def output(self, path: Path) -> Iterator[Output]:
+        def add(box: Box, new: np.ndarray, weight: np.ndarray) -> None:
+            old, valid = self.read(box)
+            visible = np.moveaxis(new, -1, 0) if len(self.bands) == 3 else (new @ images.LUMA)[None]
+            wanted = self.black + visible * np.float32((self.white - self.black) / 255)
+            values = target.read(self.bands, window=window_of(box))
+            touched = valid & (weight > 0)
+            step = weight[touched] * (wanted[:, touched] - old[:, touched])
+            values[:, touched] = self.storable(values[:, touched] + step)
+            target.write(values, self.bands, window=window_of(box))
+
+        with atomic(path) as scratch, gdal(path):
+            self.copy(scratch)
+            # The copy of a cloud-optimised file is changed in place too, and is then a plain one.
+            with rasterio.open(scratch, "r+", IGNORE_COG_LAYOUT_BREAK="YES") as target:
+                yield add
