@@ -45,8 +45,8 @@ def our_trainer(folder: Path, device: torch.device, dtype: torch.dtype) -> Calla
     pre, plan = folder / "pre.png", folder / "plan.png"
     for image, path in zip(site(256), (pre, plan), strict=True):
         image.save(path)
-    examples = stages.paper_examples([data.Scene("site", pre, pre, plan)], 256, seed=0)
     task = stages.Denoising(checkpoint.read_model(folder / "sysu"))
+    examples = stages.paper_examples([data.Scene("site", pre, pre, plan)], task.model.config, 0)
     trainer, numbers = loop.Trainer(task, recipes.PAPER, Ranks(device), dtype), count()
 
     def step() -> None:

@@ -68,6 +68,42 @@ def test_a_change_map_in_any_form(form):
     assert not images.read_change((EXACT | LOSSY)[form](np.zeros_like(PLAN))).any()
 
 
+def test_a_stray_pixel_decides_nothing():
+    layer = np.array(coloured(PLAN, (0, 0, 0, 255), (0, 0, 0, 0)))
+    layer[(*np.argwhere(PLAN)[0], slice(3))] = 1
+    assert np.array_equal(images.read_change(Image.fromarray(layer)), PLAN)
+    opaque = np.array(coloured(~PLAN, (255,) * 4, (0, 0, 0, 255)))
+    opaque[(*np.argwhere(PLAN)[0], 3)] = 0
+    assert np.array_equal(images.read_change(Image.fromarray(opaque)), ~PLAN)
+    labels = PLAN.astype(np.uint8)
+    labels[0, 0] = 255
+    with pytest.raises(InputError, match="other shades"):
+        images.read_change(Image.fromarray(labels))
+    reflectance = PHOTO[..., 0] / np.float32(255)
+    reflectance[0, 0] = 1.3
+    assert np.array_equal(
+        images.read_photo(Image.fromarray(reflectance))[1:, :, 0], PHOTO[1:, :, 0]
+    )
+
+
+@pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
+@pytest.mark.parametrize("name", ["site.png", "site.tif"])
+def test_16_bit_colour_is_read_or_refused_but_never_black(tmp_path, name):
+    rasterio = pytest.importorskip("rasterio")
+
+    def write(gain):
+        options = {"photometric": "rgb"} if name.endswith("tif") else {}
+        with rasterio.open(
+            tmp_path / name, "w", None, 203, 150, 3, dtype="uint16", **options
+        ) as file:
+            file.write(np.moveaxis(PHOTO, -1, 0) * np.uint16(gain))
+        return tmp_path / name
+
+    assert np.array_equal(images.read_photo(write(257)), PHOTO)
+    with pytest.raises(InputError, match="16-bit colour"):
+        images.read_photo(write(8))
+
+
 def test_a_map_may_be_all_change():
     assert images.read_change(Image.new("L", (9, 9), 255)).all()
 

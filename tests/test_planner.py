@@ -97,7 +97,7 @@ def test_windows_join_without_gap_or_overlap(paper, monkeypatch, pixel_size):
     monkeypatch.setattr(rebuild, "CORE", 100)
     monkeypatch.setattr(paper, "paint", lambda photo, *_, **__: np.full_like(photo, 200))
     site, picture = Site.of(PHOTO, PLAN, pixel_size), rebuild.Picture(PHOTO)
-    job = rebuild.rebuilder(paper, site, None)
+    job = rebuild.rebuilder(paper, site, False, None)
     job.run(paper.sampling(), picture)
     assert len(job.cores()) > 4 and abs(picture.pixels.astype(int) - 200).max() <= 2
 
@@ -150,6 +150,29 @@ def test_a_raster_plan_on_another_grid_is_aligned(tiff, tmp_path):
     far = write_tiff(tmp_path / "far.tif", PLAN[None].astype(np.uint8), "EPSG:32615")
     with pytest.raises(InputError, match="misses the site"):
         plan_of(tiff, far)
+
+
+@pytest.mark.parametrize("background", [(0, 0, 0, 255), (0, 0, 0, 0)])
+def test_a_plan_with_transparency_reads_the_same_in_every_window(tiff, tmp_path, background):
+    pixels = np.where(PLAN[:200, :200, None], 255, background).astype(np.uint8)
+    pixels[:, 190:] = 0
+    path = write_tiff(
+        tmp_path / "p.tif", np.moveaxis(pixels, -1, 0), photometric="rgb", alpha="yes"
+    )
+    site = open_site(tiff, path, None)
+    for box in (site.whole, np.s_[30:90, 20:100], np.s_[150:250, 150:250]):
+        assert np.array_equal(site.plan(box), PLAN[box])
+
+
+def test_a_grid_without_a_crs_needs_its_pixel_size(small, tmp_path):
+    values = np.moveaxis(PHOTO * ~PLAN[..., None], -1, 0)
+    pre, empty = (
+        write_tiff(tmp_path / "site.tif", values, None, nodata=0),
+        Image.new("1", (420, 300)),
+    )
+    with pytest.raises(InputError, match="--pixel-size"):
+        small.predict(pre, empty)
+    assert np.array_equal(small.predict(pre, empty, pixel_size=1), np.moveaxis(values, 0, -1))
 
 
 def test_bad_plans_are_explained(tiff, tmp_path):

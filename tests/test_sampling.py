@@ -133,7 +133,9 @@ def test_bad_input_gets_one_line_and_no_output(files, dataset, tmp_path, refused
     assert "not a model folder" in refused(main, *files, *out, "--model", tmp_path)
     assert "--out is needed" in refused(main, *files)
     assert "device" in refused(main, *files, *out, "--device", "abacus")
-    assert "own images" in refused(main, *files[:2], "--data", dataset, "--out", dataset / "test/B")
+    assert "own images" in refused(
+        main, *files[:2], "--data", dataset, "--out", dataset / "train/B"
+    )
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

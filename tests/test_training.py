@@ -68,7 +68,7 @@ def gradients(dataset, micro_batch=3, checkpointing=False):
     if checkpointing:
         stages.use_checkpointing(task)
     trainer = loop.Trainer(task, recipes.PAPER, CPU, torch.float32)
-    examples = stages.paper_examples(data.find_scenes(dataset, "train"), 128, 0)
+    examples = stages.paper_examples(data.find_scenes(dataset, "train"), standins.PAPER, 0)
     trainer.accumulate(loop.pieces(examples, range(3), micro_batch, CPU))
     for name, parameter in task.model.named_parameters():
         assert (parameter.grad is not None) == is_trained(name, standins.PAPER)
@@ -161,7 +161,7 @@ def test_a_run_never_overwrites_another(command, tmp_path, refused, small_folder
     with filelock.FileLock(tmp_path / "run" / "training" / "lock"):
         assert "another run" in refused(main, *command(options))
     assert contents(tmp_path / "run") == before
-    shutil.copytree(small_folder, tmp_path / "model")
+    (shutil.copytree(small_folder, tmp_path / "model") / "training").mkdir()
     assert "other files" in refused(main, *command(options, "model"))
 
 
@@ -218,6 +218,9 @@ def test_bad_data_is_found_before_training(command, tmp_path, refused):
     standins.write_scenes(tmp_path / "data" / "train", ["a", "b"])
     standins.write_scenes(tmp_path / "data" / "train", ["b"], ("x", "B", "y"), size=64)
     assert "b.png is 64×64" in refused(main, *command(""), "--data", tmp_path / "data")
+    standins.write_scenes(tmp_path / "data" / "train", ["b"])
+    standins.write_scenes(tmp_path / "data" / "val", ["c"], ("label", "B", "A"))
+    assert "not a change map" in refused(main, *command(""), "--data", tmp_path / "data")
     assert not (tmp_path / "run").exists()
 
 
@@ -229,7 +232,7 @@ def test_each_epoch_has_every_scene_in_a_new_order():
 def test_views_keep_the_plan_on_its_buildings(dataset):
     scenes = data.find_scenes(dataset, "train")
     for number in range(8):
-        shrunk = views.shrunk_view(scenes[0], 128, np.random.default_rng(number))
+        shrunk = views.shrunk_view(scenes[0], standins.PAPER, np.random.default_rng(number))
         for pre, post, change in (shrunk, views.Views(scenes).view(number)):
             differs = abs(post.astype(int) - pre).max(axis=-1) > 40
             assert change.any() and (differs == change).mean() > 0.98

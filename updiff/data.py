@@ -64,7 +64,7 @@ def find_scenes(root: Path, split: str) -> list[Scene]:
     own_folder = subfolders(root).get(split.lower())
     folders = members(own_folder or root)
     if folders is None:
-        raise NoSuchSplit(
+        raise (InputError if own_folder else NoSuchSplit)(
             f"{own_folder or root}: no {split} scenes; expected folders such as "
             f"{split}/A, {split}/B and {split}/label"
         )

@@ -1,6 +1,7 @@
 """Writing so that a reader, or a crash, never meets half a file."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +13,7 @@ from updiff.errors import InputError
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has filled it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".partial-{os.getpid()}{path.suffix}")
+    scratch = path.with_name(f".partial-{secrets.token_hex(8)}{path.suffix}")
     try:
         yield scratch
         with scratch.open("rb+") as file:

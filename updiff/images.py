@@ -15,8 +15,13 @@ from updiff.files import atomic
 Source = str | Path | IO[bytes] | Image.Image
 
 MAX_PIXELS = 8192 * 8192
+TIFF, GEOJSON = (".tif", ".tiff"), (".geojson", ".json")
 SOFT_EDGE = 6  # pixels over which a drawn edge may fade
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+def has_suffix(source: Source, suffixes: tuple[str, ...]) -> bool:
+    return isinstance(source, str | Path) and Path(source).suffix.lower() in suffixes
 
 
 def name_of(source: Source, otherwise: str = "the image") -> str:
@@ -49,21 +54,33 @@ def opened(source: Source) -> Iterator[Image.Image]:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def upright(source: Source) -> Image.Image:
+    with opened(source) as stored:
+        wide = stored.mode.startswith("RGB") and ";16" in str(getattr(stored, "tile", ""))
+        image = ImageOps.exif_transpose(stored)
+    # Pillow keeps only the high byte of 16-bit colour, which is next to nothing of a sensor's.
+    if wide and np.asarray(image)[..., :3].max() < 64:
+        raise InputError(
+            f"{name_of(source)}: 16-bit colour that uses under a quarter of its range; "
+            "stretch it to 8 bits, or give sample.py a GeoTIFF"
+        )
+    return image
+
+
 def is_deep(image: Image.Image) -> bool:
     return image.mode[0] in "IF"
 
 
 def value_range(values: np.ndarray) -> tuple[float, float]:
     """The values that stand for black and white: the type's own, or a sensor's usual spread."""
-    low, high = values.min(), values.max()
-    if low >= 0 and high <= 255:
-        return 0, 1 if values.dtype.kind == "f" and high <= 1 else 255
-    if low >= 0 and high <= 65535 and not (values % 257).any():  # 8 bits, widened to 16
+    dark, bright = np.percentile(values, (0.5, 99.5))
+    if values.dtype.kind == "f" and dark > -0.1 and bright <= 2:  # reflectance may pass 1
+        return 0, 1
+    if dark >= 0 and bright <= 255:
+        return 0, 255
+    if dark >= 0 and bright <= 65535 and (bright >= 2**14 or not (values % 257).any()):
         return 0, 65535
-    if low >= 0 and high <= 65535 and np.percentile(values, 99.5) >= 2**14:
-        return 0, 65535
-    black, white = np.percentile(values, (0.5, 99.5))
-    return black, max(white, black + 1)
+    return dark, max(bright, dark + 1)
 
 
 def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:
@@ -73,28 +90,33 @@ def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:
 
 def read_photo(source: Source) -> np.ndarray:
     """Upright 8-bit RGB, (height, width, 3)."""
-    with opened(source) as stored:
-        image = ImageOps.exif_transpose(stored)
+    image = upright(source)
     if is_deep(image):
         values = np.nan_to_num(np.asarray(image))
         image = Image.fromarray(to_bytes(values, *value_range(values)))
     return np.array(image.convert("RGBA" if image.has_transparency_data else "RGB"))[..., :3]
 
 
-def ink(image: Image.Image) -> np.ndarray:
-    """How strongly each pixel is marked, on any scale."""
+def is_layer(image: Image.Image) -> bool:
+    """Whether this is a drawing on a transparent layer, and not a map on black with a collar."""
+    if not image.has_transparency_data:
+        return False
+    pixels = np.asarray(image.convert("RGBA"))
+    solid = pixels[..., 3] == 255
+    if solid.all() or not solid.any():
+        return not solid.any()
+    dark = (pixels[solid, :3].max(axis=1) < 32).mean()
+    return not (dark > 0.05 if solid.mean() > 0.5 else 0.5 < dark < 0.999)
+
+
+def ink(image: Image.Image, layer: bool) -> np.ndarray:
+    """How strongly each pixel is marked, on any scale. On a layer any colour marks, black too."""
     if is_deep(image):
         return np.nan_to_num(np.asarray(image, np.float32))
     if image.mode in ("1", "L") and not image.has_transparency_data:
         return np.asarray(image.convert("L"))
     pixels = np.asarray(image.convert("RGBA"))
-    luma, alpha = pixels[..., :3] @ LUMA, pixels[..., 3]
-    if alpha.min() == 255:
-        return luma
-    # On a transparent layer any colour marks, black too, unless black is there as a background.
-    solid = luma[alpha == 255]
-    on_black = solid.size and solid.max() > 0 and np.median(solid) == 0
-    return luma * alpha if on_black else alpha
+    return pixels[..., 3] if layer else (pixels[..., :3] @ LUMA) * pixels[..., 3]
 
 
 def near(mask: np.ndarray) -> np.ndarray:
@@ -111,7 +133,14 @@ def marked(strength: np.ndarray, name: str) -> np.ndarray:
     between = ~(blank | full)
     stray = between & ~(near(blank) & near(strength > level / 2)) if between.any() else between
     no_background = not blank.any() and np.ptp(strength) > 0.02 * level
-    if no_background or stray.mean() > 0.01 or between.sum() > 2 * full.sum() + 0.05 * full.size:
+    faint = strength[blank & (strength > 0)]  # such as the 1s of a 0/1 map with a few 255s
+    third_level = full.sum() < faint.size < blank.sum() and np.ptp(faint) == 0
+    if (
+        no_background
+        or third_level
+        or stray.mean() > 0.01
+        or between.sum() > 2 * full.sum() + 0.05 * full.size
+    ):
         raise InputError(
             f"{name}: not a change map, which marks changes in one colour on black or on a "
             "transparent layer; this has other shades, as a photograph does"
@@ -121,9 +150,8 @@ def marked(strength: np.ndarray, name: str) -> np.ndarray:
 
 def read_change(source: Source) -> np.ndarray:
     """True where a change is planned, (height, width)."""
-    with opened(source) as stored:
-        image = ImageOps.exif_transpose(stored)
-    return marked(ink(image), name_of(source, "the change map"))
+    image = upright(source)
+    return marked(ink(image, is_layer(image)), name_of(source, "the change map"))
 
 
 def check_same_size(sizes: Sequence[tuple[Source, Sequence[int]]]) -> None:
@@ -156,7 +184,10 @@ def check_format(path: Path) -> None:
 def save(image: Image.Image, path: Path) -> None:
     check_format(path)
     with atomic(path) as scratch:
-        image.save(scratch, compress_level=1, quality=95)
+        try:
+            image.save(scratch, compress_level=1, quality=95)
+        except ValueError as error:  # such as a size that the format cannot hold
+            raise OSError(error) from error
 
 
 def sheet(rows: Sequence[Sequence[np.ndarray]], titles: Sequence[str], side: int) -> Image.Image:

@@ -11,14 +11,12 @@ from PIL import Image
 from torch import Tensor
 
 from updiff import checkpoint, images, kernels, tiles
-from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, MARGIN, MIN_MARGIN, SAMPLER_NAMES
+from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, MIN_MARGIN, SAMPLER_NAMES
 from updiff.devices import pick_device, pick_dtype, to_pixels, to_tensor
 from updiff.diffusion import T
 from updiff.errors import InputError
 from updiff.model import Sampling, UPDiff
 from updiff.noise import noise_field
-from updiff.planner.rebuild import Picture, rebuilder
-from updiff.planner.site import open_site
 
 
 class Predictor:
@@ -83,19 +81,24 @@ class Predictor:
         how = how._replace(progress=progress) if progress else how
         if margin is not None and not (keep and margin >= MIN_MARGIN):
             raise InputError(f"a margin goes with keep, and is at least {MIN_MARGIN} px")
-        site = open_site(pre, change, pixel_size)
-        photo = site.photo(site.whole)
-        if keep or site.pixel_size:
-            if noise is not None:
-                raise InputError("noise cannot be given with keep or a pixel size; give a seed")
-            picture = Picture(photo)
-            rebuilder(self, site, (margin or MARGIN) if keep else None).run(how, picture)
-            return Image.fromarray(picture.pixels)
-        plan = site.plan(site.whole)
+        mapped = images.has_suffix(pre, images.TIFF) or images.has_suffix(change, images.GEOJSON)
+        if keep or mapped or pixel_size is not None:
+            from updiff.planner.rebuild import Picture, rebuilder
+            from updiff.planner.site import open_site
+
+            site = open_site(pre, change, pixel_size)
+            if keep or site.pixel_size:
+                if noise is not None:
+                    raise InputError("noise cannot be given with keep or a pixel size; give a seed")
+                picture = Picture(site.photo(site.whole))
+                rebuilder(self, site, keep, margin).run(how, picture)
+                return Image.fromarray(picture.pixels)
+        photo, plan = images.read_site(pre, change)
+        size = plan.shape
         if self.config.is_raw_scene(plan.shape):
             photo, plan = (images.shrink(pixels, self.config.tile) for pixels in (photo, plan))
             image = Image.fromarray(self.paint(photo, plan, how, noise=noise))
-            return image.resize(site.shape, Image.Resampling.LANCZOS)
+            return image.resize(size, Image.Resampling.LANCZOS)
         return Image.fromarray(self.paint(photo, plan, how, noise=noise))
 
     @torch.inference_mode()

@@ -5,11 +5,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-FIRST_DOWNLOADS = timedelta(hours=6)  # the others wait while one rank fetches and converts
+STEP_TIMEOUT = timedelta(minutes=30)  # for a step or a save; then a silent rank counts as dead
+SETUP_TIMEOUT = timedelta(hours=6)  # the others wait while one rank fetches and converts
+
+
+@cache
+def patient_group() -> Any:
+    """For long waits. gloo notices at once when a rank dies, whatever its timeout."""
+    return dist.new_group(backend="gloo", timeout=SETUP_TIMEOUT)
 
 
 @dataclass(frozen=True)
@@ -32,7 +41,9 @@ class Ranks:
         if cuda:
             torch.cuda.set_device(self.device)
         if self.count > 1:
-            dist.init_process_group("nccl" if cuda else "gloo", timeout=FIRST_DOWNLOADS)
+            backend = "nccl" if cuda and dist.is_nccl_available() else "gloo"
+            dist.init_process_group(backend, timeout=STEP_TIMEOUT)
+            patient_group()
         yield
         if self.count > 1:  # not after an error: that would wait for ranks that cannot know of it
             dist.destroy_process_group()
@@ -46,7 +57,8 @@ class Ranks:
         return values
 
     def wait(self) -> None:
-        self.sum(torch.zeros(1, device=self.device)).item()
+        if self.count > 1:
+            dist.barrier(patient_group())
 
     def say(self, message: str) -> None:
         if self.leads:

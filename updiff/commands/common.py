@@ -30,6 +30,10 @@ class Parser(argparse.ArgumentParser):
                 if error.filename
                 else f"error: {error}"
             )
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported here
+                raise
+            sys.exit("error: the GPU is out of memory; see --help for --micro-batch or --device")
         except KeyboardInterrupt:
             sys.exit(130)
 

@@ -15,7 +15,7 @@ from updiff.checkpoint import BUNDLED
 from updiff.config import MARGIN
 from updiff.errors import InputError
 from updiff.planner.rebuild import rebuilder
-from updiff.planner.site import is_georeferenced, is_tiff, open_site
+from updiff.planner.site import is_georeferenced, open_site
 from updiff.predictor import Predictor
 from updiff.ranks import Ranks
 
@@ -71,13 +71,14 @@ def example(args: Namespace) -> None:
 
 def one_site(args: Namespace) -> None:
     out, several = args.out, args.count > 1
+    images.check_format(out)
     paths = {n: out.with_stem(f"{out.stem}-seed{n}") if several else out for n in seeds(args)}
     sheet = out.with_name(f"{out.stem}-sheet.png")
     check_outputs([*paths.values(), *[sheet] * several], [args.pre, args.change])
     predictor, small = load(args), {}
     for seed, path in paths.items():
         with progress_bar(path.name) as progress:
-            if is_tiff(path) and is_georeferenced(args.pre):
+            if images.has_suffix(path, images.TIFF) and is_georeferenced(args.pre):
                 image = write_geotiff(args, predictor, seed, path, progress)
             else:
                 image = predictor.predict(
@@ -104,7 +105,7 @@ def write_geotiff(
 
     how = predictor.sampling(seed, args.steps, args.sampler, args.guidance)
     site = open_site(args.pre, args.change, args.pixel_size)
-    job = rebuilder(predictor, site, (args.margin or MARGIN) if args.keep else None)
+    job = rebuilder(predictor, site, args.keep, args.margin)
     with Raster(args.pre).output(path) as output:
         job.run(how._replace(progress=progress), output)
     return Image.fromarray(Raster(path).overview()) if args.count > 1 else Image.new("RGB", (1, 1))
@@ -118,8 +119,9 @@ def scene_seed(seed: int, stem: str) -> int:
 def data_set(args: Namespace) -> None:
     scenes = data.find_scenes(args.data, args.split)
     inputs = [path for scene in scenes for path in (scene.pre, scene.post, scene.change)]
-    if args.out.resolve() in {path.parent.resolve() for path in inputs}:
-        raise InputError(f"{args.out}: holds the data set's own images; name another --out")
+    out = args.out.resolve()
+    if out.is_dir() and out in (data.members(out.parent) or ()):
+        raise InputError(f"{args.out}: holds a data set's own images; name another --out")
     folders = {n: args.out / f"seed{n}" if args.count > 1 else args.out for n in seeds(args)}
     check_outputs([f / f"{scene.stem}.png" for f in folders.values() for scene in scenes], inputs)
     predictor = load(args)

@@ -70,7 +70,7 @@ def lpips_from(metric: Any, real: Tensor, dtype: torch.dtype) -> Callable[[Tenso
 
 def kernel_distance(a: Tensor, b: Tensor) -> float:
     """KID's unbiased estimate ×1000, with the kernel (x·y + 1)³ on unit vectors."""
-    a, b = (F.normalize(x.double(), dim=1) for x in (a, b))
+    a, b = (F.normalize(x.cpu().double(), dim=1) for x in (a, b))
 
     def within(x: Tensor) -> Tensor:
         return ((x @ x.T + 1) ** 3).fill_diagonal_(0).sum() / (len(x) * (len(x) - 1))
@@ -138,5 +138,5 @@ def frechet_distance(a: Tensor, b: Tensor) -> float:
     """torch-fidelity takes eigenvalues, not a matrix root, so this is finite on few images."""
     from torch_fidelity.metric_fid import fid_features_to_statistics, fid_statistics_to_metric
 
-    statistics = (fid_features_to_statistics(x.double().cpu()) for x in (a, b))
+    statistics = (fid_features_to_statistics(x.cpu().double()) for x in (a, b))
     return fid_statistics_to_metric(*statistics, verbose=False)["frechet_inception_distance"]

@@ -3,7 +3,7 @@
 import math
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -43,16 +43,24 @@ def open_tiff(path: Path, mode: str = "r") -> Any:
         return rasterio.open(path, mode, driver="GTiff")  # other drivers can name remote files
 
 
-def has_crs(path: Path) -> bool:
+def has_grid(path: Path) -> bool:
     try:
         with open_tiff(path) as dataset:
-            return bool(dataset.crs)
+            return bool(dataset.crs) or not dataset.transform.is_identity
     except InputError:
         return False  # the reader of plain images says what is wrong with it
 
 
 def window_of(box: Box) -> Window:
     return Window.from_slices(*box)
+
+
+def thinned(dataset: Any, bands: Sequence[int]) -> np.ma.MaskedArray:
+    """The whole of some bands, at 1024 px at most."""
+    step = math.ceil(max(dataset.shape) / 1024)
+    shape = tuple(math.ceil(side / step) for side in dataset.shape)
+    with gdal(dataset.name):
+        return dataset.read(bands, out_shape=shape, masked=True)
 
 
 class Raster:
@@ -71,26 +79,21 @@ class Raster:
             self.bands = [1, 2, 3] if len(names) >= 3 else [1]
         self.black, self.white = 0.0, 255.0
         if self.dataset.dtypes[0] != "uint8":  # one stretch for all windows
-            sample = self.sample().compressed()
+            sample = thinned(self.dataset, self.bands).compressed()
             if np.isfinite(sample).any():
                 self.black, self.white = images.value_range(sample[np.isfinite(sample)])
-
-    def sample(self) -> np.ma.MaskedArray:
-        """The visible bands of the whole site, thinned to 1024 px at most."""
-        step = math.ceil(max(self.shape) / 1024)
-        shape = tuple(math.ceil(side / step) for side in self.shape)
-        with gdal(self.path):
-            return self.dataset.read(self.bands, out_shape=shape, masked=True)
 
     def as_rgb(self, values: np.ndarray) -> np.ndarray:
         pixels = images.to_bytes(np.moveaxis(values, 0, -1), self.black, self.white)
         return pixels.repeat(3 // len(values), axis=-1)
 
     def overview(self) -> np.ndarray:
-        return self.as_rgb(self.sample().filled(0))
+        return self.as_rgb(thinned(self.dataset, self.bands).filled(0))
 
     def pixel_size(self) -> tuple[float, float]:
         """Metres on the ground at the site's centre, whatever the CRS's unit and distortion."""
+        if not self.dataset.crs:
+            raise InputError(f"{self.path}: has a grid but no CRS, so no unit; give --pixel-size")
         row, column = (side // 2 for side in self.shape)
         xs, ys = self.dataset.xy([row, row + 1, row], [column, column, column + 1])
         with gdal(self.path):
@@ -106,9 +109,13 @@ class Raster:
         return values, valid & np.isfinite(values).all(axis=0)
 
     def photo(self, box: Box) -> np.ndarray:
+        return self.as_rgb(self.read(box)[0])
+
+    def filled(self, box: Box) -> np.ndarray:
+        """With the mean colour for no-data: a black collar would darken what is built beside it."""
         values, valid = self.read(box)
         pixels = self.as_rgb(values)
-        if valid.any() and not valid.all():  # a black collar would darken what is built beside it
+        if valid.any() and not valid.all():
             pixels[~valid] = pixels[valid].mean(axis=0)
         return pixels
 

@@ -15,8 +15,8 @@ from rasterio.vrt import WarpedVRT
 
 from updiff import images, tiles
 from updiff.errors import InputError
-from updiff.planner.geotiff import Raster, gdal, open_tiff, window_of
-from updiff.planner.site import Reader, is_geojson, is_georeferenced
+from updiff.planner.geotiff import Raster, gdal, open_tiff, thinned, window_of
+from updiff.planner.site import Reader, is_georeferenced
 from updiff.tiles import Box
 
 DEGREES = CRS.from_epsg(4326)  # rasterio always puts longitude first
@@ -132,15 +132,20 @@ def vector_plan(path: Path, site: Raster) -> Reader:
 def raster_plan(path: Path, site: Raster) -> Reader:
     source, grid = open_tiff(path), site.dataset
 
+    coloured = source.count in (2, 3, 4) and source.dtypes[0] == "uint8"
+
+    def picture(values: np.ndarray) -> Image.Image:
+        return Image.fromarray(np.moveaxis(values, 0, -1))
+
+    layer = coloured and images.is_layer(picture(thinned(source, source.indexes).filled(0)))
+
     def ink(dataset: Any, box: Box) -> np.ndarray:
         with gdal(path):
             values = dataset.read(window=window_of(box), masked=True).filled(0)
         if source.colorinterp[0].name == "palette":
             table = source.colormap(1)
             return (np.array([table[i][:3] for i in range(len(table))]) @ images.LUMA)[values[0]]
-        if len(values) in (2, 3, 4) and values.dtype == np.uint8:
-            return images.ink(Image.fromarray(np.moveaxis(values, 0, -1)))
-        return np.nan_to_num(values.max(axis=0))
+        return images.ink(picture(values), layer) if coloured else np.nan_to_num(values.max(axis=0))
 
     # One threshold for all windows, from the block with the strongest mark.
     down, across = (tiles.spans(side, 4096, 0) for side in source.shape)
@@ -159,9 +164,11 @@ def raster_plan(path: Path, site: Raster) -> Reader:
 
 
 def open_plan(change: images.Source, site: Raster) -> Reader:
-    if is_geojson(change):
+    if images.has_suffix(change, images.GEOJSON):
+        if not site.dataset.crs:
+            raise InputError(f"{site.path}: has no CRS, so {change} cannot be placed on it")
         return vector_plan(Path(str(change)), site)
-    if is_georeferenced(change):
+    if is_georeferenced(change) and site.dataset.crs and open_tiff(Path(str(change))).crs:
         return raster_plan(Path(str(change)), site)
     plan = images.read_change(change)
     images.check_same_size([(site.path, site.shape), (change, plan.shape)])

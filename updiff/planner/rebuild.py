@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from updiff import tiles
-from updiff.config import LATENT_STRIDE, Config
+from updiff.config import LATENT_STRIDE, MARGIN, Config
 from updiff.errors import InputError
 from updiff.model import Sampling
 from updiff.planner.site import Reader, Site
@@ -148,7 +148,7 @@ class Rebuilder:
 
     def make(self, core: Box, box: Box, how: Sampling) -> tuple[np.ndarray, np.ndarray]:
         """A window's new pixels, and their weights."""
-        photo, plan = self.site.photo(box), self.site.plan(box)
+        photo, plan = (self.site.filled or self.site.photo)(box), self.site.plan(box)
         shape = tuple(max(1, round(n * s)) for n, s in zip(plan.shape, self.scale, strict=True))
         top, left = (
             round(b.start * s / LATENT_STRIDE) for b, s in zip(box, self.scale, strict=True)
@@ -174,7 +174,6 @@ class Rebuilder:
             output(box, *self.make(core, box, how._replace(progress=progress)))
 
 
-def rebuilder(predictor: "Predictor", site: Site, margin: int | None) -> Rebuilder:
-    """With a margin, nothing farther than it from the plan changes."""
-    around = site.plan if margin or predictor.config.local else None
-    return Rebuilder(predictor, site, around, margin or math.inf)
+def rebuilder(predictor: "Predictor", site: Site, keep: bool, margin: int | None) -> Rebuilder:
+    around = site.plan if keep or predictor.config.local else None
+    return Rebuilder(predictor, site, around, (margin or MARGIN) if keep else math.inf)

@@ -127,7 +127,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def upload(self, body: bytes, query: Query) -> Reply:
         metres = parsed(float, query["metres"]) if "metres" in query else None
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder) / "upload.tif"  # other formats are known by their content
             path.write_bytes(body)
             try:

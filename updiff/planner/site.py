@@ -23,6 +23,7 @@ class Site:
     photo: Reader
     plan: Reader
     pixel_size: tuple[float, float] | None = None  # metres down and across, where known
+    filled: Reader | None = None  # the photo for the model, where it has gaps
 
     @classmethod
     def of(cls, photo: np.ndarray, plan: np.ndarray, pixel_size: float | None = None) -> "Site":
@@ -40,25 +41,13 @@ class Site:
         return slice(0, height), slice(0, width)
 
 
-def has_suffix(source: object, *suffixes: str) -> bool:
-    return isinstance(source, str | Path) and Path(source).suffix.lower() in suffixes
-
-
-def is_tiff(source: object) -> bool:
-    return has_suffix(source, ".tif", ".tiff")
-
-
-def is_geojson(source: object) -> bool:
-    return has_suffix(source, ".geojson", ".json")
-
-
 def is_georeferenced(source: images.Source) -> bool:
-    if not is_tiff(source) or not Path(str(source)).is_file():
+    if not images.has_suffix(source, images.TIFF) or not Path(str(source)).is_file():
         return False
     if importlib.util.find_spec("rasterio"):
         from updiff.planner import geotiff
 
-        return geotiff.has_crs(Path(str(source)))
+        return geotiff.has_grid(Path(str(source)))
     with images.opened(source) as image:
         if GEO_TAGS & Image.Image.getexif(image).keys():
             raise InputError(f'{source}: a GeoTIFF needs rasterio: pip install ".[planner]"')
@@ -71,8 +60,10 @@ def open_site(pre: images.Source, change: images.Source, pixel_size: float | Non
 
         raster = geotiff.Raster(Path(str(pre)))
         size = raster.pixel_size() if pixel_size is None else (pixel_size, pixel_size)
-        return Site(raster.shape, raster.photo, plans.open_plan(change, raster), size)
-    if is_geojson(change):
+        return Site(
+            raster.shape, raster.photo, plans.open_plan(change, raster), size, raster.filled
+        )
+    if images.has_suffix(change, images.GEOJSON):
         raise InputError(
             f"{change}: a GeoJSON plan needs a GeoTIFF for its site, and "
             f"{images.name_of(pre)} has no coordinate system"

@@ -33,7 +33,7 @@ class Studio:
             with raster.dataset:
                 check_size(raster.shape, path)
                 photo = raster.photo((slice(0, raster.shape[0]), slice(0, raster.shape[1])))
-                size: tuple[float, float] | None = raster.pixel_size()
+                size: tuple[float, float] | None = None if pixel_size else raster.pixel_size()
         else:
             with images.opened(path) as image:
                 check_size(image.size, path)

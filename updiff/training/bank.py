@@ -4,7 +4,9 @@ Encoding costs far more than a small UNet's step. A latent may be cropped, but n
 turned (it would decode to smears), so each view is turned, mirrored and coloured first.
 """
 
+import hashlib
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -22,6 +24,7 @@ from updiff.training.stages import draw_noise
 from updiff.training.task import Batch, Examples, normal
 from updiff.vae import Autoencoder, sample_posterior
 from weights_convert.convert import read_vae
+from weights_convert.sources import locate
 
 CHUNK = 64  # views to a file
 FEATHER = 16  # pixels
@@ -31,7 +34,11 @@ def encode(
     source: views.Views, count: int, config: VAEConfig, ranks: Ranks, dtype: torch.dtype
 ) -> torch.Tensor:
     """The autoencoder's moments for the first `count` views."""
-    name = f"{config.source}-{fingerprint(source.scenes)}-{dtype}"
+    origin = str(config.source)
+    if Path(origin).exists():  # unlike a Hub id, a path may come to hold other weights
+        with locate(origin, "vae").open("rb") as file:
+            origin = hashlib.file_digest(file, "sha256").hexdigest()
+    name = f"{origin}-{fingerprint(source.scenes)}-{dtype}"
     folder = cache_folder() / "latents" / "".join(c if c.isalnum() else "-" for c in name)[-120:]
     chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
     paths = [folder / f"{chunk.start}-{chunk.stop}.safetensors" for chunk in chunks]

@@ -16,7 +16,9 @@ from updiff.training.task import Batch, Examples, Task, normal
 def detection_examples(scenes: list[Scene], config: Config, seed: int) -> Examples:
     """Crops at the scale of the model that will be judged: shrunk as the paper's, or not."""
     source = views.Views(scenes) if config.local else None
-    size = TILE // 2 if source else TILE  # joint attention's cost is the square of the area
+    size = (
+        TILE // 2 if source else min(TILE, config.tile)
+    )  # joint attention's cost is the square of the area
 
     def make(number: int, rng: np.random.Generator) -> Batch:
         if source:
@@ -24,7 +26,7 @@ def detection_examples(scenes: list[Scene], config: Config, seed: int) -> Exampl
             pixels = views.flip(views.crop(source.read(index), top, left, size), rng)
         else:
             scene = scenes[views.shuffled(seed, number, len(scenes))]
-            pixels = views.shrunk_view(scene, config.tile, rng)
+            pixels = views.shrunk_view(scene, config, rng)
             top, left = views.place(pixels[2], size, False, rng)
             pixels = views.crop(pixels, top, left, size)
         pre, post, change = map(to_tensor, pixels)

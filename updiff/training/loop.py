@@ -25,6 +25,7 @@ from updiff.training.task import Batch, Examples, Recipe, Task
 
 VALIDATION_EXAMPLES = 64
 PREVIEW_EXAMPLES = 4
+FP16_OVERFLOWS = 3  # in a row; the loss scaler skips such steps
 
 Pieces = list[tuple[Batch, float]]  # micro-batches, each with its share of the whole batch
 
@@ -127,7 +128,7 @@ class Trainer:
             stage.rewind_log(learner.step)
             if learner.step:  # a kill may have come between the state and the part
                 stage.export(learner)
-        deadline = time.monotonic() + 60 * minutes
+        deadline, overflows = time.monotonic() + 60 * minutes, 0
         source = batches(train, recipe, learner.step, ranks)
         bar = tqdm(
             None,
@@ -142,10 +143,11 @@ class Trainer:
                 measured = self.accumulate(next(source))
                 values = self.total(measured, stop=bool(signals), late=time.monotonic() > deadline)
                 stop, late = values.pop("stop"), values.pop("late")
-                if not math.isfinite(values["loss"]):
+                overflows = 0 if math.isfinite(values["loss"]) else overflows + 1
+                if overflows > (FP16_OVERFLOWS if learner.scaler.is_enabled() else 0):
                     raise InputError(
-                        f"the loss is not finite at step {learner.step + 1}; "
-                        "the last checkpoint is kept"
+                        f"the loss is not finite at step {learner.step + 1}; the last checkpoint "
+                        "is kept (in fp16, try --precision fp32)"
                     )
                 learner.update()
                 due = late or learner.step == recipe.steps or learner.step % recipe.save_every == 0

@@ -2,13 +2,14 @@
 
 import math
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
 
-from updiff import checkpoint, data, images, weights
+from updiff import checkpoint, data, weights
 from updiff.checkpoint import Manifest
 from updiff.config import SD_14, Config, preset
 from updiff.decoder import LightDecoder
@@ -72,14 +73,10 @@ def from_scratch(config: Config) -> weights.Tensors:
     return {k: v for k, v in model.state_dict().items() if k.startswith(("unet.", "layout."))}
 
 
-def check_scenes(scenes: list[data.Scene]) -> None:
-    """Find now, from the headers, what would otherwise stop the run hours later."""
-    for scene in scenes:
-        sizes = []
-        for path in (scene.pre, scene.post, scene.change):
-            with images.opened(path) as image:
-                sizes.append((path, sorted(image.size)))  # either may be stored on its side
-        images.check_same_size(sizes)
+def check_scenes(scenes: list[data.Scene], ranks: Ranks) -> None:
+    """Read everything once, to find now what would otherwise stop the run hours later."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda index: len(scenes[index].read()), ranks.share(range(len(scenes)))))
 
 
 class Run:
@@ -95,7 +92,8 @@ class Run:
         except data.NoSuchSplit:
             ranks.say(f"{root} has no val split, so there will be no validation or previews")
         for scenes in self.splits:
-            check_scenes(scenes)
+            check_scenes(scenes, ranks)
+        ranks.wait()
         self.banks: list[Bank] = []
 
     def identity(self) -> dict[str, object]:
@@ -144,7 +142,7 @@ class Run:
         if part == "dminet":
             return [detection_examples(scenes, config, seed) for scenes in self.splits]
         if self.options.preset == "paper":
-            return [paper_examples(scenes, config.tile, seed) for scenes in self.splits]
+            return [paper_examples(scenes, config, seed) for scenes in self.splits]
         self.banks = self.banks or [
             Bank(scenes, size, config.vae, self.ranks, self.dtype)
             for scenes, size in zip(self.splits, (count, min(count, 64)), strict=False)

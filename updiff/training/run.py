@@ -20,26 +20,27 @@ from updiff.training.optim import Learner
 def claimed(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
     """Hold `folder` for this run. It must be new, or this same run's."""
     record = folder / "training" / "run.json"
-    if not record.parent.is_dir() and folder.exists() and any(folder.iterdir()):
+    lock_file = record.with_name("lock")
+    ours = record.exists() or lock_file.exists()
+    if not ours and any(not path.is_dir() for path in folder.rglob("*")):
         raise InputError(
             f"{folder}: holds other files; name a new --out (a converted model goes to --sd)"
         )
     record.parent.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(record.with_name("lock")).acquire(timeout=0)
+        lock = filelock.FileLock(lock_file).acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(f"{folder}: another run is training here now") from None
     with lock:
-        # Until something is saved, a mistyped first command must not bind the folder.
-        if record.exists() and any(folder.rglob("[!.]*.safetensors")):
-            for key, before in json.loads(record.read_bytes()).items():
-                if identity.get(key) != before:
-                    raise InputError(
-                        f"{folder}: holds a different run ({key} was {before}, and is now "
-                        f"{identity.get(key)}); name another --out"
-                    )
-        else:
-            (folder / "config.json").unlink(missing_ok=True)
+        before = json.loads(record.read_bytes()) if record.exists() else {}
+        if differing := [key for key in before if identity.get(key) != before[key]]:
+            key = differing[0]
+            if any(folder.glob("training/[!.]*.safetensors")):
+                raise InputError(
+                    f"{folder}: holds a different run ({key} was {before[key]}, and is now "
+                    f"{identity.get(key)}); name another --out"
+                )
+            (folder / "config.json").unlink(missing_ok=True)  # it has trained nothing: start over
         write_text(record, json.dumps(identity, indent=2) + "\n")
         for leftover in [*folder.rglob(".partial-*"), *folder.rglob(".tmp*")]:  # of a killed save
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)

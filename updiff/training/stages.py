@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from updiff.config import LATENT_CHANNELS, LATENT_STRIDE
+from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, Config
 from updiff.data import Scene
 from updiff.devices import to_tensor
 from updiff.diffusion import T
@@ -32,11 +32,11 @@ def draw_noise(number: int, cells: int, rng: np.random.Generator) -> Batch:
     }
 
 
-def paper_examples(scenes: list[Scene], tile: int, seed: int) -> Examples:
+def paper_examples(scenes: list[Scene], config: Config, seed: int) -> Examples:
     def make(number: int, rng: np.random.Generator) -> Batch:
         scene = scenes[views.shuffled(seed, number, len(scenes))]
-        pre, post, change = map(to_tensor, views.shrunk_view(scene, tile, rng))
-        example = draw_noise(number, tile // LATENT_STRIDE, rng)
+        pre, post, change = map(to_tensor, views.shrunk_view(scene, config, rng))
+        example = draw_noise(number, config.tile // LATENT_STRIDE, rng)
         posterior = normal(rng, *example["noise"].shape)
         return example | {"pre": pre, "post": post, "change": change, "posterior": posterior}
 

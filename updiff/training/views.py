@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from updiff import images
+from updiff.config import Config
 from updiff.data import Scene
 
 Pixels = tuple[np.ndarray, np.ndarray, np.ndarray]  # pre, post, change
@@ -38,10 +39,15 @@ def flip(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     return pre, post, change
 
 
-def shrunk_view(scene: Scene, tile: int, rng: np.random.Generator) -> Pixels:
+def shrunk_view(scene: Scene, config: Config, rng: np.random.Generator) -> Pixels:
     """The paper's augmentation: the whole scene at 1 to 1.25 tiles, cropped and flipped."""
+    pixels, tile = scene.read(), config.tile
+    if not config.is_raw_scene(pixels[2].shape):  # sampling will take it at its own scale too
+        pixels = at_least(pixels, tile)
+        top, left = place(pixels[2], tile, False, rng)
+        pixels = crop(pixels, top, left, tile)
     size = int(rng.integers(tile, tile * 5 // 4 + 1))
-    pre, post, change = (images.shrink(p, size) for p in scene.read())
+    pre, post, change = (images.shrink(p, size) for p in pixels)
     top, left = rng.integers(size - tile + 1, size=2)
     return flip(crop((pre, post, change), top, left, tile), rng)
 
