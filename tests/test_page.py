@@ -10,6 +10,7 @@ import threading
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 from tests.standins import scene
 from tests.test_images import saved
@@ -139,11 +140,18 @@ def test_the_whole_flow_in_chromium(server, tmp_path):
         page.mouse.click(*at(130, 20))
         page.mouse.click(*at(190, 20))
         page.mouse.dblclick(*at(160, 80))
-        drag("Rectangle", (400, 400), (450, 450))
+        drag("Street", (100, 400), (400, 400))
+        assert ndimage.label(download("#save-plan", images.read_change))[1] == 16
         page.click("#undo")
         plan = download("#save-plan", images.read_change)
         assert plan[40, 30] and plan[40, 90] and plan[120, 50] and plan[40, 160]
         assert not plan[40, 60] and not plan[200:].any()
+
+        page.click("#clear")
+        Image.fromarray(plan).save(tmp_path / "earlier.png")
+        page.set_input_files("#plan-file", tmp_path / "earlier.png")
+        status("Added earlier.png")
+        assert np.array_equal(download("#save-plan", images.read_change), plan)
 
         page.dblclick("#generate")
         status("Done in")

@@ -233,4 +233,4 @@ def test_real_files(small):
     with pytest.raises(InputError, match="misses the site"):
         plan_of(pan, GEO / "footprints_crs84.geojson")
     with pytest.raises(InputError, match="300 m.*0.5 m"):
-        small.predict(GEO / "landsat_300m.tif", Image.new("1", (791, 718)))
+        small.predict(GEO / "landsat_300m.tif", GEO / "footprints_crs84.geojson")

@@ -3,10 +3,13 @@ const $ = (id) => document.getElementById(id);
 const canvas = $("plan");
 const HINTS = {
   rectangle: "Drag out a footprint. A house is about 15 by 20 m.",
+  street: "Drag along the middle of a street, to line both sides with houses.",
   polygon: "Click each corner; double-click or Enter closes it, Escape drops it.",
   brush: "Drag to paint a footprint.",
   erase: "Drag to rub footprints out.",
 };
+
+const HOUSE = { front: 14, depth: 19, pitch: 18.5, setback: 14 }; // metres, as in Texan suburbs
 
 let site, file, draft, pointer, busy = false;
 let shapes = [], alternative = 0, result = null;
@@ -21,6 +24,8 @@ function say(text, isError = false) {
 function paint(context, shape) {
   if (shape.tool === "clear") return context.clearRect(0, 0, site.width, site.height);
   context.globalCompositeOperation = shape.tool === "erase" ? "destination-out" : "source-over";
+  if (shape.picture) return context.drawImage(shape.picture, 0, 0);
+  if (shape.houses) return shape.houses.forEach((points) => paint(context, { points }));
   context.lineCap = context.lineJoin = "round";
   context.beginPath();
   context.moveTo(...shape.points[0]);
@@ -34,8 +39,10 @@ function drawPlan(target, list, colour) {
   target.width = site.width; // also wipes it
   target.height = site.height;
   const context = target.getContext("2d");
-  context.fillStyle = context.strokeStyle = colour;
   for (const shape of list) paint(context, shape);
+  context.globalCompositeOperation = "source-in";
+  context.fillStyle = colour;
+  context.fillRect(0, 0, site.width, site.height);
   return context;
 }
 
@@ -60,7 +67,7 @@ function render() {
   $("after").style.clipPath = `inset(0 0 0 ${$("split").value}%)`;
   $("alternative").textContent = `Alternative ${alternative + 1} of ${site.alternatives}`;
   $("hint").textContent = draft?.size ?? HINTS[tool()];
-  for (const id of ["generate", "open", "metres", "previous", "next"]) $(id).disabled = busy;
+  for (const id of ["generate", "open", "load", "metres", "previous", "next"]) $(id).disabled = busy;
   $("metres").disabled ||= !file;
   $("undo").disabled = !shapes.length && !draft;
   $("save-result").disabled = $("split").disabled = !result;
@@ -77,6 +84,23 @@ function rectangle(from, to) {
   return { tool: "rectangle", points: [from, second, to, fourth], size: `${size} m` };
 }
 
+function street(from, to) {
+  const [dx, dy] = [to[0] - from[0], to[1] - from[1]];
+  const metres = Math.hypot(dx, dy) * site.metres;
+  const at = (along, out) => [
+    from[0] + (along * dx - out * dy) / metres,
+    from[1] + (along * dy + out * dx) / metres,
+  ];
+  const houses = [];
+  for (let start = 0; start + HOUSE.front <= metres; start += HOUSE.pitch) {
+    for (const side of [-1, 1]) {
+      const [end, near, far] = [start + HOUSE.front, side * HOUSE.setback, side * (HOUSE.setback + HOUSE.depth)];
+      houses.push([at(start, near), at(end, near), at(end, far), at(start, far)]);
+    }
+  }
+  return { tool: "street", points: [from], houses, size: `${houses.length} houses` };
+}
+
 function locate(event) {
   const box = canvas.getBoundingClientRect();
   const scale = site.width / box.width;
@@ -84,7 +108,7 @@ function locate(event) {
 }
 
 function commit() {
-  if (draft && (draft.width || draft.points.length > 2)) shapes.push({ ...draft, open: false });
+  if (draft && (draft.width || draft.houses?.length || draft.points.length > 2)) shapes.push({ ...draft, open: false });
   draft = null;
   render();
 }
@@ -111,6 +135,7 @@ canvas.onpointermove = (event) => {
   if (!draft) return;
   locate(event);
   if (draft.tool === "rectangle") draft = rectangle(draft.points[0], pointer);
+  else if (draft.tool === "street") draft = street(draft.points[0], pointer);
   else if (draft.width) draft.points.push(pointer);
   render();
 };
@@ -206,6 +231,16 @@ document.ondrop = (event) => {
 };
 $("metres").onchange = () =>
   work(file.name, async () => showSite(await ask(`site?metres=${$("metres").value}`, file), true));
+$("load").onclick = () => $("plan-file").click();
+$("plan-file").onchange = () => {
+  const [chosen] = $("plan-file").files;
+  $("plan-file").value = "";
+  work(chosen.name, async () => {
+    shapes.push({ picture: await createImageBitmap(await (await ask("plan", chosen)).blob()) });
+    $("show").checked = true;
+    say(`Added ${chosen.name} to the plan.`);
+  });
+};
 $("undo").onclick = undo;
 $("clear").onclick = () => {
   draft = null;

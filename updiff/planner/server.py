@@ -110,7 +110,7 @@ class Handler(BaseHTTPRequestHandler):
         raise Refusal(HTTPStatus.NOT_FOUND, "no such page")
 
     def post(self, path: str, query: Query) -> Reply:
-        action = {"/site": self.upload, "/generate": self.generate}.get(path)
+        action = {"/site": self.upload, "/plan": self.plan, "/generate": self.generate}.get(path)
         if action is None:
             raise Refusal(HTTPStatus.NOT_FOUND, "no such page")
         length = int(parsed(int, self.headers.get("Content-Length", "0")))
@@ -136,6 +136,17 @@ class Handler(BaseHTTPRequestHandler):
                 raise InputError(str(error).removeprefix(f"{path}: ")) from error
         return as_json(self.server.studio.describe())
 
+    def read_plan(self, body: bytes) -> np.ndarray:
+        plan = images.read_change(io.BytesIO(body))
+        images.check_same_size(
+            [("the site", self.server.studio.site.shape), ("the plan", plan.shape)]
+        )
+        return plan
+
+    def plan(self, body: bytes, query: Query) -> Reply:
+        """A saved plan in any form, as a transparent layer that the page can draw on."""
+        return as_png(np.dstack([self.read_plan(body) * np.uint8(255)] * 2))
+
     def generate(self, body: bytes, query: Query) -> Reply:
         studio = self.server.studio
         if query.get("site") != studio.name:
@@ -143,7 +154,7 @@ class Handler(BaseHTTPRequestHandler):
                 HTTPStatus.CONFLICT, "another site has been opened since; reload the page"
             )
         alternative = int(parsed(int, query.get("alternative", "0")))
-        return as_png(studio.generate(images.read_change(io.BytesIO(body)), alternative))
+        return as_png(studio.generate(self.read_plan(body), alternative))
 
     def log_message(self, format: str, *args: object) -> None:
         pass  # the page asks for its progress several times a second

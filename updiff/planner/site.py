@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -60,9 +61,8 @@ def open_site(pre: images.Source, change: images.Source, pixel_size: float | Non
 
         raster = geotiff.Raster(Path(str(pre)))
         size = raster.pixel_size() if pixel_size is None else (pixel_size, pixel_size)
-        return Site(
-            raster.shape, raster.photo, plans.open_plan(change, raster), size, raster.filled
-        )
+        plan = cache(lambda: plans.open_plan(change, raster))  # once the site is known to be usable
+        return Site(raster.shape, raster.photo, lambda box: plan()(box), size, raster.filled)
     if images.has_suffix(change, images.GEOJSON):
         raise InputError(
             f"{change}: a GeoJSON plan needs a GeoTIFF for its site, and "

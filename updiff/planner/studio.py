@@ -52,7 +52,6 @@ class Studio:
 
     def generate(self, plan: np.ndarray, alternative: int) -> np.ndarray:
         """Redo only what lies near the difference between this plan and the alternative's last."""
-        images.check_same_size([("the site", self.site.shape), ("the plan", plan.shape)])
         if alternative not in range(ALTERNATIVES):
             raise InputError(f"there are {ALTERNATIVES} alternatives, counted from 0")
         before, result = self.latest.get(alternative, (np.zeros_like(plan), self.photo))
