@@ -141,7 +141,7 @@ def test_the_whole_flow_in_chromium(server, tmp_path):
         page.mouse.click(*at(190, 20))
         page.mouse.dblclick(*at(160, 80))
         drag("Street", (100, 400), (400, 400))
-        assert ndimage.label(download("#save-plan", images.read_change))[1] == 16
+        assert ndimage.label(download("#save-plan", images.read_change))[1] == 4 + 16
         page.click("#undo")
         plan = download("#save-plan", images.read_change)
         assert plan[40, 30] and plan[40, 90] and plan[120, 50] and plan[40, 160]

@@ -23,6 +23,7 @@ def parser() -> Parser:
     add("--save-every", type=count, metavar="N", help="steps between saves, each with validation")
     add("--seed", type=number(int, 0), metavar="N", help="default: 0")
     add("--batch", type=count, metavar="N", help="examples in a step, over all ranks")
+    add("--lr", type=number(float, 1e-12), help="the learning rate; lower it to finish a run")
     add("--micro-batch", type=count, metavar="N", help="examples that a rank takes at once")
     add(
         "--checkpointing",

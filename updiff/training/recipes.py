@@ -58,6 +58,7 @@ class Options:
     save_every: int | None = None
     seed: int = 0
     batch: int | None = None
+    lr: float | None = None
     micro_batch: int | None = None
     checkpointing: bool | None = None
     views: int = 2048
@@ -159,7 +160,8 @@ class Run:
 
     def train(self, part: str) -> None:
         options = self.options
-        chosen = {k: getattr(options, k) for k in ("steps", "save_every", "batch", "micro_batch")}
+        names = ("steps", "save_every", "batch", "lr", "micro_batch")
+        chosen = {name: getattr(options, name) for name in names}
         recipe = replace(RECIPES[options.preset, part], **{k: v for k, v in chosen.items() if v})
         stage = Stage(options.out, options.method, part)
         if part == "vae" and Stage(options.out, options.method, "diffusion").saved_step():
