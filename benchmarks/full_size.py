@@ -19,7 +19,7 @@ import updiff
 from benchmarks.common import now, run, write_stand_in_sd
 from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
 
-TRAINING_STEPS = 7  # of which the first two warm up
+TRAINING_STEPS = 10  # of which the first two warm up
 
 
 def site(size: int) -> tuple[Image.Image, Image.Image]:
@@ -60,9 +60,10 @@ REPORT: dict[str, float] = {}
 
 
 def measure(side: str, job: str, folder: Path, device: torch.device) -> None:
-    reuse_freed_memory()  # for both sides, although only UP-Diff's commands do it
+    if side != "peer":  # UP-Diff's commands do this; the tuned peer borrows it
+        reuse_freed_memory()
     dtype, times = pick_dtype(device), []
-    if side == "peer":
+    if side != "UP-Diff":
         from benchmarks import peer
 
         work = (peer.sampler if job == "sampling" else peer.trainer)(device, dtype)
@@ -101,19 +102,20 @@ def compare(device: torch.device, jobs: list[str]) -> None:
             print(
                 f"Converting: {made['seconds']:.1f} s, {made['GiB']:.1f} GiB, {share:.2f}× the file"
             )
-            peer, ours = (
-                run("-m", __spec__.name, "--device", device, "--measure", side, job, folder)
-                for side in ("peer", "ours")
-            )
-            if "load" in ours:
-                print(f"Loading: {ours['load']:.1f} s")
+            results = {
+                side: run("-m", __spec__.name, "--device", device, "--measure", side, job, folder)
+                for side in ("peer", "tuned peer", "UP-Diff")
+            }
+            if job == "sampling":
+                print(f"Loading: {results['UP-Diff']['load']:.1f} s")
             for key, title in rows[job].items():
-                print(
-                    f"{title}: peer {peer[key]:.2f} s, {peer['GiB']:.1f} GiB; "
-                    f"UP-Diff {ours[key]:.2f} s, {ours['GiB']:.1f} GiB; "
-                    f"{peer[key] / ours[key]:.2f}×",
-                    flush=True,
-                )
+                print(title)
+                for side, result in results.items():
+                    ratio = result[key] / results["UP-Diff"][key]
+                    print(
+                        f"  {side:12}{result[key]:7.2f} s{result['GiB']:6.1f} GiB{ratio:6.2f}×",
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

@@ -29,6 +29,11 @@ def test_attention_by_blocks(monkeypatch, scores):
     assert error(fast, layers.attention(q, k, v)) < 0.02
 
 
+def test_a_convolution_as_one_product():
+    conv, x = torch.nn.Conv2d(5, 7, 3, padding=1), torch.randn(2, 5, 3, 4)
+    torch.testing.assert_close(kernels.convolve_by_product(conv, x), conv(x))
+
+
 def test_folded_upsampling():
     plain, x = layers.Upsample(5, 7), torch.randn(2, 5, 6, 9)
     torch.testing.assert_close(kernels.FoldedUpsample(plain, torch.float32)(x), plain(x))

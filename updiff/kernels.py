@@ -1,5 +1,6 @@
-"""Faster forms of the plain layers, put in their place for sampling. The results are the same."""
+"""Faster forms of the plain layers, put in their place before they run. The results are the same."""
 
+from functools import partial
 from typing import TypeVar
 
 import torch
@@ -7,12 +8,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.devices import has_cpu_bf16
-from updiff.layers import FeedForward, Upsample
+from updiff.layers import FeedForward, ResBlock, Upsample
 
 M = TypeVar("M", bound=nn.Module)
 
 # After doubling, three taps read only two pixels. Each row adds up the taps that share one.
 FOLD = ((0.0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
+TINY_MAP = 64  # positions in a batch
 PACKED_ROWS = 2048  # oneDNN picks a layout for a number of rows, and then serves any
 
 
@@ -68,6 +70,25 @@ class PackedFeedForward(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.out(self.value(x).mul_(self.gate(x, then="gelu")))
+
+
+def convolve_by_product(conv: nn.Conv2d, x: Tensor) -> Tensor:
+    """A 3×3 convolution, for training on a CPU. On a tiny map, oneDNN spends longer rearranging
+    the weight, once in each direction, than one plain matrix product takes."""
+    batch, _, height, width = x.shape
+    if batch * height * width > TINY_MAP:
+        return nn.Conv2d.forward(conv, x)
+    padded = F.pad(x.movedim(1, -1), (0, 0, 1, 1, 1, 1))
+    shifts = [padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)]
+    weight = conv.weight.movedim(1, -1).flatten(1)
+    return F.linear(torch.cat(shifts, dim=-1), weight, conv.bias).movedim(-1, 1)
+
+
+def for_cpu_training(model: nn.Module) -> None:
+    for block in model.modules():
+        if isinstance(block, ResBlock) and not block.conv1.weight.requires_grad:
+            for conv in (block.conv1, block.conv2):
+                conv.forward = partial(convolve_by_product, conv)  # type: ignore[method-assign]
 
 
 def faster(module: nn.Module, dtype: torch.dtype, pack: bool) -> nn.Module:

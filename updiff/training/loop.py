@@ -15,7 +15,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
-from updiff import images, weights
+from updiff import images, kernels, weights
 from updiff.devices import autocast, to_pixels
 from updiff.errors import InputError
 from updiff.ranks import Ranks
@@ -52,8 +52,9 @@ def batches(examples: Examples, recipe: Recipe, first: int, ranks: Ranks) -> Ite
 
 def place(task: Task, device: torch.device, dtype: torch.dtype) -> Task:
     """Frozen layers are stored in the precision that they compute in; all else is fp32."""
-    for buffer in task.buffers():
-        buffer.data = buffer.data.to(device, copy=True)
+    for module in task.modules():
+        for name in dict(module.named_buffers(recurse=False)):
+            setattr(module, name, module.get_buffer(name).to(device, copy=True))
     owned = [(p, module) for module in task.modules() for p in module.parameters(recurse=False)]
     # Copying lets go of the mapped files. The frozen one is the largest, so it goes first.
     for p, module in sorted(owned, key=lambda pair: pair[0].requires_grad):
@@ -62,6 +63,8 @@ def place(task: Task, device: torch.device, dtype: torch.dtype) -> Task:
         p.data = p.data.to(
             device, dtype if cast else torch.float32, memory_format=layout, copy=True
         )
+    if device.type == "cpu":
+        kernels.for_cpu_training(task)
     return task
 
 
