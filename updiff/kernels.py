@@ -1,4 +1,4 @@
-"""Faster forms of the plain layers, put in their place before they run. The results are the same."""
+"""Faster forms of the plain layers, which take their place and give the same results."""
 
 from functools import partial
 from typing import TypeVar
