@@ -125,8 +125,9 @@ def random_imagenet(name):
         shapes = timm.create_model(name).state_dict()
     if name.startswith("vgg"):
         return filled({k: v for k, v in shapes.items() if k.startswith("features.")})
-    torch.manual_seed(0)
-    return timm.create_model(name).state_dict()
+    with torch.random.fork_rng([]):  # reading real weights draws no random numbers either
+        torch.manual_seed(0)
+        return timm.create_model(name).state_dict()
 
 
 def install(patch):
