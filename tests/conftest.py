@@ -3,6 +3,7 @@ import torch
 
 import updiff
 from tests import standins
+from updiff.evaluation import dminet, metrics
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +54,29 @@ def paper(paper_folder):
 @pytest.fixture(params=["small", "paper"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def command(dataset, sd, tmp_path):
+    def arguments(options, out="run"):
+        common = f"--dataset levir --batch 2 --views 4 --device cpu {options}".split()
+        return [*common, "--data", str(dataset), "--sd", str(sd), "--out", str(tmp_path / out)]
+
+    return arguments
+
+
+@pytest.fixture
+def judged(tiny, tmp_path, monkeypatch):
+    """With a judge that sees any bright difference, and a few means in place of DINOv2."""
+
+    def unreachable(*arguments, **options):
+        raise OSError
+
+    monkeypatch.setattr(torch.hub, "download_url_to_file", unreachable)
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    monkeypatch.setattr(dminet.DMINet, "detect", lambda _, a, b: (b - a).amax(1, True) > 0.2)
+    pool = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
+    monkeypatch.setattr(metrics, "DinoFeatures", lambda: pool)
 
 
 @pytest.fixture

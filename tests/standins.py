@@ -17,6 +17,7 @@ from safetensors.torch import save_file
 
 from tests.parity import synth
 from updiff import checkpoint, config, weights
+from updiff.baselines import methods
 from updiff.config import Config, LayoutConfig, UNetConfig, VAEConfig
 from updiff.model import is_trained
 from updiff.text import TextEncoder
@@ -134,6 +135,10 @@ def install(patch):
     patch.setattr(config, "PAPER", PAPER)
     patch.setattr(config, "SMALL", SMALL)
     patch.setattr(weights, "imagenet", random_imagenet)
+    size = {"widths": (16, 16, 16), "blocks": 1, "groups": 2, "hidden": 16, "codes": 32, "steps": 2}
+    for name, method in methods.METHODS.items():
+        tiny = replace(method, paper=size | {"patch": 2}, small=size | {"tile": 32})
+        patch.setitem(methods.METHODS, name, tiny)
 
 
 if __name__ == "__main__":

@@ -146,7 +146,7 @@ def test_eq7_is_the_mean_squared_error_of_what_the_network_predicts(config):
 def test_eq7_draws_t_uniformly():
     from updiff.training.stages import draw_noise
 
-    draws = [draw_noise(n, 1, np.random.default_rng(n)) for n in range(5000)]
+    draws = [draw_noise(n, 8, SMALL, np.random.default_rng(n)) for n in range(5000)]
     counts = np.bincount([int(draw["t"]) // 100 for draw in draws])
     assert len(counts) == 10 and abs(counts - 500).max() < 30
     assert np.mean([bool(draw["dropped"]) for draw in draws]) == pytest.approx(0.1, abs=0.015)

@@ -72,17 +72,7 @@ def test_joint_attention_is_unscaled_and_shares_its_queries():
 
 
 @pytest.fixture
-def command(tiny, dataset, tmp_path, monkeypatch):
-    """With a judge that sees any bright difference, and a few means in place of DINOv2."""
-
-    def unreachable(*arguments, **options):
-        raise OSError
-
-    monkeypatch.setattr(torch.hub, "download_url_to_file", unreachable)
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
-    monkeypatch.setattr(dminet.DMINet, "detect", lambda _, a, b: (b - a).amax(1, True) > 0.2)
-    pool = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten())
-    monkeypatch.setattr(metrics, "DinoFeatures", lambda: pool)
+def command(judged, dataset, tmp_path):
     perfect = shutil.copytree(dataset / "test" / "B", tmp_path / "perfect")
     idle = shutil.copytree(dataset / "test" / "A", tmp_path / "idle")
     paths = ["--data", dataset, "--out", tmp_path / "report", "--pred", perfect, idle]

@@ -83,8 +83,8 @@ def test_a_seed_gives_one_image_whatever_the_batch(small, monkeypatch, sampler):
 
 
 def test_noise_belongs_to_a_place():
-    field = noise_field(3, range(200), range(200))
-    assert torch.equal(noise_field(3, range(60, 131), range(7, 70)), field[..., 60:131, 7:70])
+    field = noise_field(3, range(200), range(200), 4)
+    assert torch.equal(noise_field(3, range(60, 131), range(7, 70), 4), field[..., 60:131, 7:70])
     assert field.std() == pytest.approx(1, abs=0.01) and len(field.unique()) > 0.99 * field.numel()
 
 

@@ -27,15 +27,6 @@ pytestmark = pytest.mark.usefixtures("tiny")
 CPU = Ranks(torch.device("cpu"))
 
 
-@pytest.fixture
-def command(dataset, sd, tmp_path):
-    def arguments(options, out="run"):
-        common = f"--dataset levir --batch 2 --views 4 --device cpu {options}".split()
-        return [*common, "--data", str(dataset), "--sd", str(sd), "--out", str(tmp_path / out)]
-
-    return arguments
-
-
 def contents(folder):
     files = [*folder.rglob("*.safetensors"), *folder.rglob("*.jsonl"), folder / "config.json"]
     return {str(f.relative_to(folder)): hashlib.md5(f.read_bytes()).hexdigest() for f in files}
@@ -172,7 +163,7 @@ def test_the_autoencoder_stays_once_the_denoiser_has_learnt_it(command, tmp_path
     after = contents(tmp_path / "run")
     assert after["vae.safetensors"] == before["vae.safetensors"]
     assert after["diffusion.safetensors"] != before["diffusion.safetensors"]
-    assert "latents" in refused(main, *command("--steps 3 --stage vae"))
+    assert "has built on it" in refused(main, *command("--steps 3 --stage vae"))
 
 
 def test_the_bare_command_fetches_converts_and_runs_both_stages(sd, tmp_path, monkeypatch, capsys):

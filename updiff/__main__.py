@@ -2,10 +2,16 @@
 
 import sys
 
-from updiff.commands import convert, evaluate, sample, train
+from updiff.commands import compare, convert, evaluate, sample, train
 from updiff.commands.common import Parser
 
-COMMANDS = {"sample": sample, "train": train, "eval": evaluate, "convert": convert}
+COMMANDS = {
+    "sample": sample,
+    "train": train,
+    "eval": evaluate,
+    "convert": convert,
+    "compare": compare,
+}
 
 
 def main() -> None:

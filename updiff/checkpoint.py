@@ -3,12 +3,12 @@
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from updiff import weights
-from updiff.config import Config
+from updiff.config import Config, Settings
 from updiff.errors import InputError
 from updiff.files import write_text
 from updiff.model import UPDiff
@@ -16,6 +16,8 @@ from updiff.weights import Tensors
 
 FORMAT = 1
 BUNDLED = Path(__file__).parent / "bundled"
+
+S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Manifest:
     parts: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, folder: Path, method: str) -> "Manifest":
+    def read(cls, folder: Path, *methods: str) -> "Manifest":
+        """The manifest of a folder that must hold one of these methods."""
         path = folder / "config.json"
         if not path.is_file():
             raise InputError(f"{folder}: not a model folder (it has no config.json)")
@@ -36,15 +39,26 @@ class Manifest:
                     f"{path}: format {stored['format']} is newer than this UP-Diff reads "
                     f"({FORMAT}); upgrade it"
                 )
-            if stored["method"] != method:
-                raise InputError(f"{folder}: holds a {stored['method']} model, not {method}")
-            return cls(method, stored["model"], tuple(stored["parts"]))
+            if stored["method"] not in methods:
+                raise InputError(f"{folder}: holds a {stored['method']} model, not {methods[0]}")
+            return cls(stored["method"], stored["model"], tuple(stored["parts"]))
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise InputError(f"{path}: not an UP-Diff config ({error!r})") from error
 
     def write(self, folder: Path) -> None:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
         write_text(folder / "config.json", text + "\n")
+
+    def config(self, kind: type[S], folder: Path) -> S:
+        try:
+            return kind.from_dict(self.model)
+        except (AttributeError, KeyError, TypeError) as error:
+            path = folder / "config.json"
+            raise InputError(f"{path}: not an UP-Diff config ({error!r})") from error
+
+    def require(self, parts: list[str], folder: Path) -> None:
+        if missing := [part for part in parts if part not in self.parts]:
+            raise InputError(f"{folder}: its {missing[0]} stage has not been trained yet")
 
     def tensors(self, folder: Path) -> Tensors:
         files = (weights.read(folder / f"{part}.safetensors") for part in self.parts)
@@ -73,21 +87,14 @@ def assemble(config: Config, tensors: Tensors, where: object) -> UPDiff:
             from weights_convert.convert import read_vae
 
             tensors = tensors | weights.prefixed("vae.", read_vae(config.vae.source, config.vae))
-    model = skeleton(config)
-    weights.check(tensors, model.state_dict(), where, {})
-    model.load_state_dict(tensors, assign=True)
-    return model.requires_grad_(False)
+    return weights.fill(skeleton(config), tensors, where)
 
 
 def read_config(folder: Path) -> Config:
-    try:
-        return Config.from_dict(Manifest.read(folder, "updiff").model)
-    except (KeyError, TypeError) as error:
-        raise InputError(f"{folder / 'config.json'}: not an UP-Diff config ({error!r})") from error
+    return Manifest.read(folder, "updiff").config(Config, folder)
 
 
 def read_model(folder: Path) -> UPDiff:
     manifest = Manifest.read(folder, "updiff")
-    if "diffusion" not in manifest.parts:
-        raise InputError(f"{folder}: its diffusion stage has not been trained yet")
-    return assemble(read_config(folder), manifest.tensors(folder), folder)
+    manifest.require(["diffusion"], folder)
+    return assemble(manifest.config(Config, folder), manifest.tensors(folder), folder)

@@ -1,7 +1,7 @@
 """What a model is. The defaults are the paper's; a model folder stores its own as JSON."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, Self
 
 LATENT_CHANNELS = 4
 LATENT_STRIDE = 8  # pixels to one latent cell
@@ -10,6 +10,7 @@ MARGIN, MIN_MARGIN = 128, 16  # pixels from the plan, past which `keep` changes 
 SD_VAE = "stabilityai/sd-vae-ft-mse"
 SD_14 = "CompVis/stable-diffusion-v1-4"
 SAMPLER_NAMES = ("ddpm", "ddim", "plms", "dpm++")
+BASELINES = ("unet", "unet++", "spade", "vqvae", "vqgan", "ddpm", "ddpm-cd")
 
 
 @dataclass(frozen=True)
@@ -40,33 +41,45 @@ class VAEConfig:
     source: str | None = None  # a Hub id to fetch it from, where the folder does not hold it
 
 
-@dataclass(frozen=True)
-class Config:
-    unet: UNetConfig = UNetConfig()
-    layout: LayoutConfig = LayoutConfig()
-    vae: VAEConfig = VAEConfig()
-    decoder_widths: tuple[int, ...] = ()  # of the light decoder; none means the autoencoder's own
-    local: bool = False  # whether land far from the plan is left as it is
+def tuples(values: dict[str, Any]) -> dict[str, Any]:
+    return {k: tuple(v) if isinstance(v, list) else v for k, v in values.items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How a model of any method sees a site, and how it is sampled."""
+
     tile: int = 512  # pixels that the network sees at once
     pixel_size: float = 1.0  # metres on the ground
     raw_scene: int | None = 1024  # scenes of this size were shrunk to one tile in training
+    local: bool = False  # whether land far from the plan is left as it is
     prediction: Literal["eps", "v"] = "eps"
-    negative: Literal["layout", "plan"] = "layout"  # what guidance's negative side goes without
     sampler: str = "dpm++"
     steps: int = 12
     guidance: float = 5.0
+    noise: ClassVar = (LATENT_CHANNELS, LATENT_STRIDE)  # its channels, and pixels to one cell
 
     def is_raw_scene(self, shape: tuple[int, ...]) -> bool:
         return shape[:2] == (self.raw_scene, self.raw_scene)
 
     @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Config":
-        def tuples(part: dict[str, Any]) -> dict[str, Any]:
-            return {k: tuple(v) if isinstance(v, list) else v for k, v in part.items()}
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        return cls(**tuples(values))
 
+
+@dataclass(frozen=True)
+class Config(Settings):
+    unet: UNetConfig = UNetConfig()
+    layout: LayoutConfig = LayoutConfig()
+    vae: VAEConfig = VAEConfig()
+    decoder_widths: tuple[int, ...] = ()  # of the light decoder; none means the autoencoder's own
+    negative: Literal["layout", "plan"] = "layout"  # what guidance's negative side goes without
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
         parts = {"unet": UNetConfig, "layout": LayoutConfig, "vae": VAEConfig}
         nested = {name: kind(**tuples(values[name])) for name, kind in parts.items()}
-        return cls(**tuples(values) | nested)
+        return super().from_dict(values | nested)
 
 
 PAPER = Config()

@@ -4,12 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from updiff.config import LATENT_CHANNELS
-
-BLOCK = 64  # latent cells that one generator fills, on a side
+BLOCK = 64  # cells that one generator fills, on a side
 
 
-def noise_field(seed: int, rows: range, columns: range) -> Tensor:
+def noise_field(seed: int, rows: range, columns: range, channels: int) -> Tensor:
     """The cells `rows` × `columns` of an endless field of standard normal noise."""
 
     def blocks(cells: range) -> range:
@@ -17,7 +15,7 @@ def noise_field(seed: int, rows: range, columns: range) -> Tensor:
 
     def block(row: int, column: int) -> np.ndarray:
         rng = np.random.default_rng([seed, row, column])
-        return rng.standard_normal((1, LATENT_CHANNELS, BLOCK, BLOCK), np.float32)
+        return rng.standard_normal((1, channels, BLOCK, BLOCK), np.float32)
 
     field = np.block([[block(row, column) for column in blocks(columns)] for row in blocks(rows)])
     top, left = rows.start % BLOCK, columns.start % BLOCK

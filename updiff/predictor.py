@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from numbers import Integral
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -11,16 +12,30 @@ from PIL import Image
 from torch import Tensor
 
 from updiff import checkpoint, images, kernels, tiles
-from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, MIN_MARGIN, SAMPLER_NAMES
+from updiff.config import BASELINES, LATENT_STRIDE, MIN_MARGIN, SAMPLER_NAMES
 from updiff.devices import pick_device, pick_dtype, to_pixels, to_tensor
 from updiff.diffusion import T
 from updiff.errors import InputError
 from updiff.model import Sampling, UPDiff
 from updiff.noise import noise_field
 
+if TYPE_CHECKING:
+    from updiff.baselines.base import Baseline
+
+
+def read_generator(folder: Path) -> "UPDiff | Baseline":
+    manifest = checkpoint.Manifest.read(folder, "updiff", *BASELINES)
+    if manifest.method == "updiff":
+        return checkpoint.read_model(folder)
+    from updiff.baselines.methods import read_baseline
+
+    return read_baseline(manifest, folder)
+
 
 class Predictor:
-    def __init__(self, model: UPDiff, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, model: "UPDiff | Baseline", device: torch.device, dtype: torch.dtype
+    ) -> None:
         self.model = kernels.for_inference(model.eval(), device, dtype)
         self.config, self.device, self.dtype = model.config, device, dtype
 
@@ -30,9 +45,7 @@ class Predictor:
     ) -> "Predictor":
         device = pick_device(device)
         dtype = pick_dtype(device, precision)
-        return cls(
-            checkpoint.read_model(Path(folder or checkpoint.BUNDLED / "model")), device, dtype
-        )
+        return cls(read_generator(Path(folder or checkpoint.BUNDLED / "model")), device, dtype)
 
     def sampling(
         self,
@@ -74,6 +87,7 @@ class Predictor:
         """The site `pre` after the plan `change`, at the size of `pre`.
 
         `noise` is z_T: (4, height/8, width/8), rounded up, of the image as the model sees it.
+        A baseline's is (3, height, width).
         `keep` leaves all that is over `margin` pixels from the plan as it is. `pixel_size` is
         that of `pre` in metres, if it is not the model's. `progress` is told the fraction done.
         """
@@ -117,18 +131,21 @@ class Predictor:
         With `adjust(new, old, zone)`, any model works near the plan only, as a local one does.
         """
         height, width = plan.shape
-        needed = [math.ceil(side / LATENT_STRIDE) for side in plan.shape]
-        cells = [max(count, self.config.tile // LATENT_STRIDE) for count in needed]
-        z = noise_field(how.seed, *(range(o, o + n) for o, n in zip(origin, cells, strict=True)))
+        channels, stride = self.config.noise
+        needed = [math.ceil(side / stride) for side in plan.shape]
+        cells = [max(count, self.config.tile // stride) for count in needed]
+        top, left = (cell * LATENT_STRIDE // stride for cell in origin)
+        rows, columns = range(top, top + cells[0]), range(left, left + cells[1])
+        z = noise_field(how.seed, rows, columns, channels)
         if noise is not None:
-            given, shape = torch.as_tensor(noise), (LATENT_CHANNELS, *needed)
+            given, shape = torch.as_tensor(noise), (channels, *needed)
             if given.shape not in (shape, (1, *shape)):
                 raise InputError(f"noise has shape {tuple(given.shape)}, not {shape}")
             z[..., : needed[0], : needed[1]] = given
         local = self.config.local or adjust is not None
         if local and not plan.any():
             return photo
-        grow = [(0, n * LATENT_STRIDE - side) for n, side in zip(cells, plan.shape, strict=True)]
+        grow = [(0, n * stride - side) for n, side in zip(cells, plan.shape, strict=True)]
         pre, change = (
             to_tensor(np.pad(p, [*grow, (0, 0)][: p.ndim], "symmetric")).to(self.device)
             for p in (photo, plan)

@@ -8,6 +8,7 @@ from updiff.config import LATENT_CHANNELS, VAEConfig
 from updiff.layers import Attention, ResBlock, Upsample
 
 SCALE = 0.18215  # brings latents to about unit variance
+MOMENTS = 2 * LATENT_CHANNELS  # a mean and a log-variance for each
 
 
 class SelfAttention(nn.Module):
@@ -49,10 +50,10 @@ def levels(widths: tuple[int, ...], blocks: int, groups: int, up: bool) -> nn.Se
 
 
 class Encoder(nn.Sequential):
-    def __init__(self, config: VAEConfig) -> None:
+    def __init__(self, config: VAEConfig, inputs: int = 3, moments: int = MOMENTS) -> None:
         super().__init__()
-        widths, groups, moments = config.widths, config.groups, 2 * LATENT_CHANNELS
-        self.conv_in = nn.Conv2d(3, widths[0], 3, padding=1)
+        widths, groups = config.widths, config.groups
+        self.conv_in = nn.Conv2d(inputs, widths[0], 3, padding=1)
         self.levels = levels(widths, config.blocks, groups, up=False)
         self.middle = middle(widths[-1], groups)
         self.norm_out = nn.GroupNorm(groups, widths[-1], eps=1e-6)
@@ -62,16 +63,16 @@ class Encoder(nn.Sequential):
 
 
 class Decoder(nn.Sequential):
-    def __init__(self, config: VAEConfig) -> None:
+    def __init__(self, config: VAEConfig, inputs: int = LATENT_CHANNELS, outputs: int = 3) -> None:
         super().__init__()
         widths, groups = config.widths[::-1], config.groups
-        self.mix = nn.Conv2d(LATENT_CHANNELS, LATENT_CHANNELS, 1)
-        self.conv_in = nn.Conv2d(LATENT_CHANNELS, widths[0], 3, padding=1)
+        self.mix = nn.Conv2d(inputs, inputs, 1)
+        self.conv_in = nn.Conv2d(inputs, widths[0], 3, padding=1)
         self.middle = middle(widths[0], groups)
         self.levels = levels(widths, config.blocks + 1, groups, up=True)
         self.norm_out = nn.GroupNorm(groups, widths[-1], eps=1e-6)
         self.activation = nn.SiLU()
-        self.conv_out = nn.Conv2d(widths[-1], 3, 3, padding=1)
+        self.conv_out = nn.Conv2d(widths[-1], outputs, 3, padding=1)
 
 
 def sample_posterior(moments: Tensor, noise: Tensor) -> Tensor:

@@ -6,13 +6,14 @@ from typing import TypeVar
 
 import safetensors
 import safetensors.torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from updiff.errors import InputError
 from updiff.files import atomic
 
 Tensors = dict[str, Tensor]
 V = TypeVar("V")
+M = TypeVar("M", bound=nn.Module)
 
 
 def describe_impostor(path: Path) -> str:
@@ -88,3 +89,10 @@ def check(found: Tensors, expected: Tensors, where: object, aliases: Mapping[str
     if missing := [name for name in expected if name not in found]:
         more = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise InputError(f"{where}: missing tensor {aliases.get(missing[0], missing[0])}{more}")
+
+
+def fill(model: M, tensors: Tensors, where: object) -> M:
+    """`model`, frozen, with exactly these tensors as its own."""
+    check(tensors, model.state_dict(), where, {})
+    model.load_state_dict(tensors, assign=True)
+    return model.requires_grad_(False)

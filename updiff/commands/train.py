@@ -1,11 +1,14 @@
-"""Train UP-Diff, or the change detector that judges it. The same command again carries a run on."""
+"""Train UP-Diff, a baseline, or the judge. The same command again carries a run on."""
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from updiff.commands.common import Parser, number
-from updiff.config import SD_14
+from updiff.config import BASELINES, SD_14
+
+METHODS = ("updiff", *BASELINES, "dminet")
+STAGES = ("vae", "diffusion", "generator", "backbone", "head")
 
 
 def parser() -> Parser:
@@ -13,9 +16,9 @@ def parser() -> Parser:
     add = parser.add_argument
     add("--dataset", choices=("levir", "sysu"), required=True, help="whose settings to use")
     add("--data", type=Path, metavar="ROOT", help="the pairs (default: fetch LEVIR-CD)")
-    add("--method", choices=("updiff", "dminet"), default="updiff", help="dminet is the judge")
+    add("--method", choices=METHODS, default="updiff", help="default: updiff; dminet is the judge")
     add("--preset", choices=("paper", "small"), default="paper", help="small trains on a CPU")
-    add("--stage", choices=("vae", "diffusion"), help="default: both, in this order")
+    add("--stage", choices=STAGES, help="default: all of the method's; UP-Diff has the first two")
     add("--sd", help=f"a file, a folder, a Hub id or a converted model (default: {SD_14})")
     add("--out", type=Path, metavar="MODEL", help="default: runs/METHOD-DATASET-PRESET")
     add("--steps", type=count, metavar="N", help="the last step of each stage that runs")
@@ -30,7 +33,7 @@ def parser() -> Parser:
         action=argparse.BooleanOptionalAction,
         help="trade time for memory (default: for the paper preset on a GPU under 30 GiB)",
     )
-    add("--views", type=count, metavar="N", help="views that the small preset encodes (2048)")
+    add("--views", type=count, metavar="N", help="views that the small preset learns from (2048)")
     parser.add_hardware()
     return parser
 
@@ -38,7 +41,7 @@ def parser() -> Parser:
 def train(args: argparse.Namespace) -> None:
     from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
     from updiff.ranks import Ranks
-    from updiff.training import recipes
+    from updiff.training import driver, recipes
 
     given = {name: value for name, value in vars(args).items() if value is not None}
     given.setdefault("out", Path("runs") / f"{args.method}-{args.dataset}-{args.preset}")
@@ -47,7 +50,7 @@ def train(args: argparse.Namespace) -> None:
     reuse_freed_memory()
     ranks = Ranks.from_environment(device)
     with ranks.connected():
-        recipes.train(recipes.Options(**given), ranks, dtype)
+        driver.train(recipes.Options(**given), ranks, dtype)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from updiff import tiles
-from updiff.config import LATENT_STRIDE, MARGIN, Config
+from updiff.config import LATENT_STRIDE, MARGIN, Settings
 from updiff.errors import InputError
 from updiff.model import Sampling
 from updiff.planner.site import Reader, Site
@@ -43,7 +43,7 @@ class Picture:
         self.pixels[box] = (self.pixels[box] + step).round().clip(0, 255)
 
 
-def scale_of(site: Site, config: Config) -> np.ndarray:
+def scale_of(site: Site, config: Settings) -> np.ndarray:
     """Model pixels to one of the site's, down and across."""
     if site.pixel_size is None:
         return np.full(2, config.tile / site.shape[0] if config.is_raw_scene(site.shape) else 1.0)

@@ -14,7 +14,7 @@ from scipy import ndimage
 from tqdm import tqdm
 
 from updiff import tiles, weights
-from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, VAEConfig
+from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, Config, Settings, VAEConfig
 from updiff.data import Scene, fingerprint
 from updiff.devices import to_tensor
 from updiff.files import cache_folder
@@ -91,23 +91,28 @@ def alone_with_the_plan(pixels: views.Pixels, rng: np.random.Generator) -> Batch
 
 class Bank:
     def __init__(
-        self, scenes: list[Scene], count: int, config: VAEConfig, ranks: Ranks, dtype: torch.dtype
+        self, scenes: list[Scene], count: int, config: Settings, ranks: Ranks, dtype: torch.dtype
     ) -> None:
         source = views.Views(scenes)
-        self.view = cache(source.view)
-        self.moments = encode(source, count, config, ranks, dtype)
+        self.view, self.count, self.config = cache(source.view), count, config
+        self.moments = None
+        if isinstance(config, Config):  # the baselines work on pixels
+            self.moments = encode(source, count, config.vae, ranks, dtype)
 
     def examples(self, size: int, on_change: float, seed: int) -> Examples:
-        """Crops of `size` pixels, each with its latent z_0."""
+        """Crops of `size` pixels; for UP-Diff, each with its latent z_0."""
         cells = size // LATENT_STRIDE
 
         def make(number: int, rng: np.random.Generator) -> Batch:
-            index = views.shuffled(seed, number, len(self.moments))
-            pixels = self.view(index)
+            index = views.shuffled(seed, number, self.count)
+            pixels, example = self.view(index), {}
             top, left = views.place(pixels[2], size, rng.random() < on_change, rng) // LATENT_STRIDE
-            moments = self.moments[index, None, :, top : top + cells, left : left + cells]
-            z0 = sample_posterior(moments, normal(rng, 1, LATENT_CHANNELS, cells, cells))
+            if self.moments is not None:
+                moments = self.moments[index, None, :, top : top + cells, left : left + cells]
+                noise = normal(rng, 1, LATENT_CHANNELS, cells, cells)
+                example["z0"] = sample_posterior(moments, noise)
             pixels = views.crop(pixels, top * LATENT_STRIDE, left * LATENT_STRIDE, size)
-            return alone_with_the_plan(pixels, rng) | {"z0": z0} | draw_noise(number, cells, rng)
+            example |= alone_with_the_plan(pixels, rng)
+            return example | draw_noise(number, size, self.config, rng)
 
-        return Examples(make, seed, len(self.moments))
+        return Examples(make, seed, self.count)

@@ -5,10 +5,13 @@ what real roofs and lawns look like in minutes. VGG sees texture. ConvNeXt sees 
 it does more for realism than anything else that was tried.
 """
 
+from typing import Any
+
 import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.func import functional_call
 
 from updiff import weights
 from updiff.perceptual import VGG
@@ -17,6 +20,21 @@ CONVNEXT = "convnext_tiny.fb_in1k"
 VGG_TAPS = (8, 15, 22)  # relu2_2, relu3_3 and relu4_3
 # The channels of each level that `Features` gives, and the stride that its head starts with.
 LEVELS = ((3, 4), (128, 2), (256, 1), (512, 1), (192, 1), (384, 1))
+
+
+def mean_of(terms: list[Tensor]) -> Tensor:
+    return torch.stack([term.float().mean() for term in terms]).mean()
+
+
+def without_learning(critic: nn.Module, *inputs: object) -> Any:
+    """A critic's verdict, whose gradient reaches the image and not the critic's weights."""
+    held = {name: weight.detach() for name, weight in critic.named_parameters()}
+    return functional_call(critic, held, inputs)
+
+
+def idle(critic: nn.Module) -> Tensor:
+    """The loss of a critic that sits a step out: 0, with the gradients that DDP waits for."""
+    return 0 * mean_of(list(critic.parameters()))
 
 
 def pretrained(name: str, part: str, layers: int) -> nn.Sequential:

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from updiff.config import Config
+from updiff.config import Settings
 from updiff.data import Scene
 from updiff.devices import to_tensor
 from updiff.evaluation.dminet import TILE, DMINet
@@ -13,12 +13,10 @@ from updiff.training import views
 from updiff.training.task import Batch, Examples, Task, normal
 
 
-def detection_examples(scenes: list[Scene], config: Config, seed: int) -> Examples:
+def detection_examples(scenes: list[Scene], config: Settings, seed: int) -> Examples:
     """Crops at the scale of the model that will be judged: shrunk as the paper's, or not."""
     source = views.Views(scenes) if config.local else None
-    size = (
-        TILE // 2 if source else min(TILE, config.tile)
-    )  # joint attention's cost is the square of the area
+    size = TILE // 2 if source else min(TILE, config.tile)  # attention's cost is the area squared
 
     def make(number: int, rng: np.random.Generator) -> Batch:
         if source:

@@ -5,20 +5,15 @@ from typing import cast
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.func import functional_call
 
 from updiff.decoder import LightDecoder
 from updiff.diffusion import T
-from updiff.training.critic import Critic, Features
+from updiff.training.critic import Critic, Features, idle, mean_of, without_learning
 from updiff.training.task import Batch, Task
 
 LATENT_NOISE = 0.6  # at most; so that a sampled latent's flaws are nothing new
 PLAIN_EXAMPLES = 8000  # the first are learnt by their pixels alone
 PIXEL, ADVERSARIAL = 2.0, 0.25  # weights, beside the perceptual loss's 1
-
-
-def mean_of(terms: list[Tensor]) -> Tensor:
-    return torch.stack([term.float().mean() for term in terms]).mean()
 
 
 class Finish(Task):
@@ -41,12 +36,11 @@ class Finish(Task):
             plain = (
                 pixel + F.l1_loss(colour, batch["post"]) + F.mse_loss(opacity, batch["zone"]) / 10
             )
-            idle = 0 * mean_of(list(self.critic.parameters()))  # DDP expects every gradient
-            return {"loss": plain + idle, "pixel": pixel, "perceptual": idle, "critic": idle}
+            zero = idle(self.critic)
+            return {"loss": plain + zero, "pixel": pixel, "perceptual": zero, "critic": zero}
         fake, real = (self.features(x, int(batch["t"][0])) for x in (image, batch["post"]))
         perceptual = mean_of([F.mse_loss(f, r) for f, r in zip(fake[1:], real[1:], strict=True)])
-        held = {name: weight.detach() for name, weight in self.critic.named_parameters()}
-        scores = functional_call(self.critic, held, (fake, change))
+        scores = without_learning(self.critic, fake, change)
         fooled = mean_of([F.softplus(-score) for score in scores])
         on_fake = [F.softplus(score) for score in self.critic([x.detach() for x in fake], change)]
         critic = mean_of(on_fake + [F.softplus(-score) for score in self.critic(real, change)])

@@ -1,17 +1,18 @@
-"""What each preset trains, on what and for how long."""
+"""What each method trains, on what and for how long."""
 
 import math
 import shutil
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 
-from updiff import checkpoint, data, weights
+from updiff import checkpoint, weights
+from updiff.baselines import methods
 from updiff.checkpoint import Manifest
-from updiff.config import SD_14, Config, preset
+from updiff.config import SD_14, Config, Settings, preset
+from updiff.data import Scene
 from updiff.decoder import LightDecoder
 from updiff.errors import InputError
 from updiff.evaluation.dminet import DMINet
@@ -21,11 +22,8 @@ from updiff.perceptual import load_lpips
 from updiff.ranks import Ranks
 from updiff.training.bank import Bank
 from updiff.training.detection import Detection, detection_examples
-from updiff.training.fetch import fetch
 from updiff.training.finish import Finish
-from updiff.training.loop import Trainer
-from updiff.training.run import Stage, claimed
-from updiff.training.stages import Denoising, Reconstruction, paper_examples, use_checkpointing
+from updiff.training.stages import Denoising, Reconstruction, paper_examples
 from updiff.training.task import Examples, Recipe, Task
 from weights_convert.convert import convert
 
@@ -64,6 +62,89 @@ class Options:
     views: int = 2048
 
 
+class Course:
+    """One method's training. Each of its stages trains one part of the model."""
+
+    config: Settings
+    parts: dict[str, str]  # by stage, in order
+    builds_on: dict[str, str] = {}  # a part, and the one whose output it learns to read
+
+    def __init__(self, options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
+        self.options, self.ranks, self.dtype = options, ranks, dtype
+        self.config = preset(options.preset, options.dataset)
+        self.banks: list[Bank] = []
+
+    def start(self) -> None:
+        """Give a new run's folder its config."""
+        Manifest(self.options.method, asdict(self.config)).write(self.options.out)
+
+    def recipe(self, part: str) -> Recipe:
+        return RECIPES[self.options.preset, part]
+
+    def task(self, part: str) -> Task:
+        raise NotImplementedError
+
+    def crop(self, part: str) -> tuple[int, float]:
+        """The side of a small example, and the share of them that are placed on a change."""
+        return self.config.tile, 0.9
+
+    def examples(self, part: str, splits: list[list[Scene]]) -> list[Examples]:
+        """For training and, if there is a val split, for validation."""
+        seed, count = self.options.seed, self.options.views
+        if self.options.preset == "paper":
+            return [paper_examples(scenes, self.config, seed) for scenes in splits]
+        self.banks = self.banks or [
+            Bank(scenes, size, self.config, self.ranks, self.dtype)
+            for scenes, size in zip(splits, (count, min(count, 64)), strict=False)
+        ]
+        return [bank.examples(*self.crop(part), seed) for bank in self.banks]
+
+
+class PaperCourse(Course):
+    config: Config
+    parts = {"vae": "vae", "diffusion": "diffusion"}
+    builds_on = {"diffusion": "vae"}
+
+    def start(self) -> None:
+        """The folder starts as Stable Diffusion."""
+        out = self.options.out
+        source, scratch = self.options.sd or SD_14, out / ".partial-conversion"
+        if (Path(source) / "frozen.safetensors").exists():  # converted already
+            if checkpoint.read_config(Path(source)).tile != self.config.tile:
+                raise InputError(f"{source}: was converted for the other --dataset")
+            shutil.copytree(source, scratch, ignore=shutil.ignore_patterns("training"))
+        else:
+            self.ranks.say(f"Converting {source}")
+            convert(source, scratch, self.config, seed=self.options.seed)
+        for name in (*(path.name for path in scratch.glob("*.safetensors")), "config.json"):
+            (scratch / name).replace(out / name)
+        shutil.rmtree(scratch)
+
+    def task(self, part: str) -> Task:
+        model = checkpoint.read_model(self.options.out)
+        return Reconstruction(model.vae, load_lpips()) if part == "vae" else Denoising(model)
+
+
+class SmallCourse(Course):
+    config: Config
+    parts = {"vae": "decoder", "diffusion": "diffusion"}
+
+    def __init__(self, options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
+        super().__init__(options, ranks, dtype)
+        if options.sd:
+            self.config = replace(self.config, vae=replace(self.config.vae, source=options.sd))
+
+    def crop(self, part: str) -> tuple[int, float]:
+        return (DECODER_CROP, 0.9) if part == "decoder" else (self.config.tile, 0.5)
+
+    def task(self, part: str) -> Task:
+        if part == "decoder":
+            return Finish(LightDecoder(self.config.decoder_widths))
+        out = self.options.out
+        tensors = from_scratch(self.config) | Manifest.read(out, "updiff").tensors(out)
+        return Denoising(checkpoint.assemble(self.config, tensors, out))
+
+
 def from_scratch(config: Config) -> weights.Tensors:
     """A small denoiser's first weights. Each residual block starts as the identity."""
     model = UPDiff(config)
@@ -74,127 +155,45 @@ def from_scratch(config: Config) -> weights.Tensors:
     return {k: v for k, v in model.state_dict().items() if k.startswith(("unet.", "layout."))}
 
 
-def check_scenes(scenes: list[data.Scene], ranks: Ranks) -> None:
-    """Read everything once, to find now what would otherwise stop the run hours later."""
-    with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda index: len(scenes[index].read()), ranks.share(range(len(scenes)))))
+class JudgeCourse(Course):
+    parts = {"dminet": "dminet"}
 
-
-class Run:
-    def __init__(self, options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
-        self.options, self.ranks, self.dtype = options, ranks, dtype
-        self.config = preset(options.preset, options.dataset)
-        if options.sd and self.config.vae.source:
-            self.config = replace(self.config, vae=replace(self.config.vae, source=options.sd))
-        root = options.data or fetch(options.dataset)
-        self.splits = [data.find_scenes(root, "train")]
-        try:
-            self.splits.append(data.find_scenes(root, "val"))
-        except data.NoSuchSplit:
-            ranks.say(f"{root} has no val split, so there will be no validation or previews")
-        for scenes in self.splits:
-            check_scenes(scenes, ranks)
-        ranks.wait()
-        self.banks: list[Bank] = []
-
-    def identity(self) -> dict[str, object]:
-        """What must be the same for a second command to carry this run on."""
-        names = ("method", "preset", "dataset", "sd", "seed", "batch", "views")
-        chosen = {name: getattr(self.options, name) for name in names}
-        return chosen | {"data": data.fingerprint(self.splits[0])}
-
-    def start_model(self) -> None:
-        """Give a new run's folder its config and, for the paper's preset, Stable Diffusion."""
-        options, out = self.options, self.options.out
-        if options.method == "dminet":
-            scale = {"pixel_size": self.config.pixel_size, "raw_scene": self.config.raw_scene}
-            Manifest("dminet", scale | {"tile": self.config.tile}).write(out)
-        elif options.preset == "small":
-            Manifest("updiff", asdict(self.config)).write(out)
-        else:
-            source, scratch = options.sd or SD_14, out / ".partial-conversion"
-            if (Path(source) / "frozen.safetensors").exists():  # converted already
-                if checkpoint.read_config(Path(source)).tile != self.config.tile:
-                    raise InputError(f"{source}: was converted for the other --dataset")
-                shutil.copytree(source, scratch, ignore=shutil.ignore_patterns("training"))
-            else:
-                self.ranks.say(f"Converting {source}")
-                convert(source, scratch, self.config, seed=options.seed)
-            for name in (*(path.name for path in scratch.glob("*.safetensors")), "config.json"):
-                (scratch / name).replace(out / name)
-            shutil.rmtree(scratch)
+    def start(self) -> None:
+        scale = {name: getattr(self.config, name) for name in ("pixel_size", "raw_scene", "tile")}
+        Manifest("dminet", scale).write(self.options.out)
 
     def task(self, part: str) -> Task:
-        torch.manual_seed(self.options.seed)
-        out, config = self.options.out, self.config
-        if part == "dminet":
-            return Detection(DMINet(pretrained=True))
-        if part == "decoder":
-            return Finish(LightDecoder(config.decoder_widths))
-        if part == "vae":
-            return Reconstruction(checkpoint.read_model(out).vae, load_lpips())
-        tensors = from_scratch(config) if self.options.preset == "small" else {}
-        tensors |= Manifest.read(out, "updiff").tensors(out)
-        return Denoising(checkpoint.assemble(config, tensors, out))
+        return Detection(DMINet(pretrained=True))
 
-    def examples(self, part: str) -> list[Examples]:
-        """For training and, if there is a val split, for validation."""
-        config, seed, count = self.config, self.options.seed, self.options.views
-        if part == "dminet":
-            return [detection_examples(scenes, config, seed) for scenes in self.splits]
-        if self.options.preset == "paper":
-            return [paper_examples(scenes, config, seed) for scenes in self.splits]
-        self.banks = self.banks or [
-            Bank(scenes, size, config.vae, self.ranks, self.dtype)
-            for scenes, size in zip(self.splits, (count, min(count, 64)), strict=False)
-        ]
-        size, on_change = (DECODER_CROP, 0.9) if part == "decoder" else (config.tile, 0.5)
-        return [bank.examples(size, on_change, seed) for bank in self.banks]
-
-    def checkpoints_blocks(self) -> bool:
-        if self.options.checkpointing is not None:
-            return self.options.checkpointing
-        device = self.ranks.device
-        tight = device.type == "cuda" and torch.cuda.mem_get_info(device)[1] < 30 * 2**30
-        return tight and self.options.preset == "paper"
-
-    def train(self, part: str) -> None:
-        options = self.options
-        names = ("steps", "save_every", "batch", "lr", "micro_batch")
-        chosen = {name: getattr(options, name) for name in names}
-        recipe = replace(RECIPES[options.preset, part], **{k: v for k, v in chosen.items() if v})
-        stage = Stage(options.out, options.method, part)
-        if part == "vae" and Stage(options.out, options.method, "diffusion").saved_step():
-            message = "vae: left as it is, because the diffusion stage has learnt its latents"
-            if options.stage:
-                raise InputError(f"{options.out}: {message}; name another --out")
-            self.ranks.say(message)
-            return
-        train, *val = self.examples(part)
-        task = self.task(part)
-        if self.checkpoints_blocks():
-            use_checkpointing(task)
-        trainer = Trainer(task, recipe, self.ranks, self.dtype)
-        trainer.fit(train, val[0] if val else None, stage, options.minutes)
-
-    def parts(self) -> list[str]:
-        if self.options.method == "dminet":
-            return ["dminet"]
-        stages = {
-            "vae": "decoder" if self.config.decoder_widths else "vae",
-            "diffusion": "diffusion",
-        }
-        return [part for stage, part in stages.items() if self.options.stage in (None, stage)]
+    def examples(self, part: str, splits: list[list[Scene]]) -> list[Examples]:
+        return [detection_examples(scenes, self.config, self.options.seed) for scenes in splits]
 
 
-def train(options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
-    run, started = Run(options, ranks, dtype), options.out / "config.json"
-    with claimed(options.out, run.identity()) if ranks.leads else nullcontext():
-        if ranks.leads and not started.exists():
-            run.start_model()
-        ranks.wait()
-        if not started.exists():
-            raise InputError(f"{options.out}: every node must see this folder; use a shared disk")
-        for part in run.parts():
-            run.train(part)
-    ranks.say(f"The model is in {options.out}")
+class BaselineCourse(Course):
+    config: methods.BaselineConfig
+
+    def __init__(self, options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
+        super().__init__(options, ranks, dtype)
+        self.method = methods.METHODS[options.method]
+        self.config = self.method.config(options.preset, like=self.config)
+        self.parts = {part: part for part in self.method.stages}
+        self.builds_on = {later: earlier for earlier, later in pairwise(self.parts)}
+
+    def recipe(self, part: str) -> Recipe:
+        return self.method.recipe(self.options.preset)
+
+    def task(self, part: str) -> Task:
+        out, model = self.options.out, self.method.network(self.config)
+        if part in self.builds_on:
+            manifest = Manifest.read(out, self.options.method)
+            manifest.require([self.builds_on[part]], out)
+            earlier = weights.read(out / f"{self.builds_on[part]}.safetensors")
+            model.load_state_dict(model.state_dict() | earlier)
+        return self.method.stages[part](model)
+
+
+def course_of(options: Options, ranks: Ranks, dtype: torch.dtype) -> Course:
+    kinds = {"updiff": PaperCourse if options.preset == "paper" else SmallCourse}
+    return (kinds | {"dminet": JudgeCourse}).get(options.method, BaselineCourse)(
+        options, ranks, dtype
+    )

@@ -35,7 +35,7 @@ def claimed(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
         before = json.loads(record.read_bytes()) if record.exists() else {}
         if differing := [key for key in before if identity.get(key) != before[key]]:
             key = differing[0]
-            if any(folder.glob("training/[!.]*.safetensors")):
+            if any(folder.rglob("training/[!.]*.safetensors")):
                 raise InputError(
                     f"{folder}: holds a different run ({key} was {before[key]}, and is now "
                     f"{identity.get(key)}); name another --out"

@@ -8,12 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, Config
+from updiff.config import LATENT_STRIDE, Settings
 from updiff.data import Scene
 from updiff.devices import to_tensor
 from updiff.diffusion import T
 from updiff.layers import ResBlock
-from updiff.model import Sampling, UPDiff, is_trained
+from updiff.model import UPDiff, is_trained
 from updiff.training import views
 from updiff.training.task import Batch, Examples, Task, normal
 from updiff.unet import Transformer
@@ -23,20 +23,21 @@ DROP = 0.1  # the share of examples that train guidance's negative side
 GOLDEN = (5**0.5 - 1) / 2
 
 
-def draw_noise(number: int, cells: int, rng: np.random.Generator) -> Batch:
+def draw_noise(number: int, size: int, config: Settings, rng: np.random.Generator) -> Batch:
     """Eq. 7's t and ε. Steps of the golden ratio make t uniform, and spread it over each batch."""
+    channels, stride = config.noise
     return {
         "t": torch.tensor([int((number * GOLDEN + 0.02 * rng.random()) % 1 * T)]),
-        "noise": normal(rng, 1, LATENT_CHANNELS, cells, cells),
+        "noise": normal(rng, 1, channels, size // stride, size // stride),
         "dropped": torch.tensor([rng.random() < DROP]),
     }
 
 
-def paper_examples(scenes: list[Scene], config: Config, seed: int) -> Examples:
+def paper_examples(scenes: list[Scene], config: Settings, seed: int) -> Examples:
     def make(number: int, rng: np.random.Generator) -> Batch:
         scene = scenes[views.shuffled(seed, number, len(scenes))]
         pre, post, change = map(to_tensor, views.shrunk_view(scene, config, rng))
-        example = draw_noise(number, config.tile // LATENT_STRIDE, rng)
+        example = draw_noise(number, config.tile, config, rng)
         posterior = normal(rng, *example["noise"].shape)
         return example | {"pre": pre, "post": post, "change": change, "posterior": posterior}
 
@@ -92,9 +93,3 @@ class Denoising(Task):
         # Outside its zone a small model's example only asks for a copy, which counts for less.
         weight = 0.25 + F.avg_pool2d(batch["zone"], LATENT_STRIDE) if "zone" in batch else 1
         return {"loss": model.loss(z0, batch["t"], batch["noise"], condition, weight)}
-
-    def preview(self, example: Batch) -> list[Tensor]:
-        config, pre, change = self.model.config, example["pre"], example["change"]
-        how = Sampling(config.sampler, config.steps, config.guidance)
-        image = self.model.generate(pre, change, example["noise"], torch.ones_like(change), how)
-        return [pre, change, image, example["post"]]

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from updiff.model import Sampling, UPDiff
 
 Batch = dict[str, Tensor]
 
@@ -49,8 +52,11 @@ class Task(nn.Module):
         raise NotImplementedError
 
     def preview(self, example: Batch) -> list[Tensor]:
-        """An image for each column."""
-        raise NotImplementedError
+        """An image for each column: by default, round what the model generates."""
+        model, pre, change = cast(UPDiff, self.model), example["pre"], example["change"]
+        how = Sampling(model.config.sampler, model.config.steps, model.config.guidance)
+        image = model.generate(pre, change, example["noise"], torch.ones_like(change), how)
+        return [pre, change, image, example["post"]]
 
     def product(self) -> dict[str, Tensor]:
         return {k: p for k, p in self.model.named_parameters() if p.requires_grad}

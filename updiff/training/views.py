@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 
 from updiff import images
-from updiff.config import Config
+from updiff.config import Settings
 from updiff.data import Scene
 
 Pixels = tuple[np.ndarray, np.ndarray, np.ndarray]  # pre, post, change
@@ -39,7 +39,7 @@ def flip(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     return pre, post, change
 
 
-def shrunk_view(scene: Scene, config: Config, rng: np.random.Generator) -> Pixels:
+def shrunk_view(scene: Scene, config: Settings, rng: np.random.Generator) -> Pixels:
     """The paper's augmentation: the whole scene at 1 to 1.25 tiles, cropped and flipped."""
     pixels, tile = scene.read(), config.tile
     if not config.is_raw_scene(pixels[2].shape):  # sampling will take it at its own scale too

@@ -1,0 +1,246 @@
+"""What makes each baseline the method that it is named for, and that each learns."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests import standins
+from updiff import config, diffusion
+from updiff.baselines import ddpm_cd, methods, patchgan, spade, vq
+from updiff.devices import to_tensor
+from updiff.model import Sampling
+from updiff.ranks import Ranks
+from updiff.training import loop, stages
+from updiff.training.task import Examples
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+
+class PixelDistance(torch.nn.Module):
+    """In place of LPIPS, which on random weights is slow and teaches nothing."""
+
+    def forward(self, a, b):
+        return (a - b).abs().mean(dim=(1, 2, 3))
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    for module in (spade, vq):
+        monkeypatch.setattr(module, "load_lpips", PixelDistance)
+    monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 8)
+
+
+def network(name, **changes):
+    method = methods.METHODS[name]
+    return method.network(replace(method.config("small", standins.SMALL), **changes))
+
+
+def task_of(name):
+    return [*methods.METHODS[name].stages.values()][-1](network(name))
+
+
+def examples(settings, seed=0):
+    """Land of any dark colour, on which each planned square becomes a bright one."""
+
+    def make(number, rng):
+        change, (top, left) = np.zeros((32, 32), bool), rng.integers(0, 16, 2)
+        change[top : top + 16, left : left + 16] = True
+        pre = np.tile(rng.integers(20, 120, 3, np.uint8), (32, 32, 1))
+        post = np.where(change[..., None], np.uint8(220), pre)
+        images = {"pre": to_tensor(pre), "post": to_tensor(post), "change": to_tensor(change)}
+        return images | stages.draw_noise(number, 32, settings, rng)
+
+    return Examples(make, seed, 1000)
+
+
+def batch_for(model):
+    return examples(model.config).batch(range(100, 102))
+
+
+def inputs_of(module):
+    seen = []
+    module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs))
+    return seen
+
+
+def reached(loss, module):
+    found = torch.autograd.grad(loss, [*module.parameters()], retain_graph=True, allow_unused=True)
+    return any(gradient is not None and gradient.any() for gradient in found)
+
+
+@pytest.mark.parametrize("name", config.BASELINES)
+def test_it_learns_to_build_where_the_plan_says(name):
+    method, model = methods.METHODS[name], network(name)
+    recipe = replace(method.recipe("small"), warmup=1, lr=5e-3, ema=0)
+    cpu, series = Ranks(torch.device("cpu")), examples(model.config)
+    for stage in method.stages.values():
+        trainer = loop.Trainer(stage(model.requires_grad_()), recipe, cpu, torch.float32)
+        for step in range(100 if name == "ddpm" else 60):
+            trainer.accumulate(loop.pieces(series, range(4 * step, 4 * step + 4), 4, cpu))
+            trainer.learner.update()
+    errors = []
+    for unseen in (examples(model.config, seed=1).batch([n]) for n in range(4)):
+        pre, change, how = unseen["pre"], unseen["change"], Sampling("ddim", 5, 1)
+        with torch.no_grad():
+            image = model.generate(pre, change, unseen["noise"], torch.ones_like(change), how)
+        errors.append(F.mse_loss(image, unseen["post"]) / F.mse_loss(pre, unseen["post"]))
+    assert np.mean(errors) < 0.3  # of that of a copy of the site
+
+
+def test_unet_carries_detail_past_its_bottleneck():
+    model = network("unet")
+    model.down[1].register_forward_hook(lambda module, inputs, output: 0 * output)
+    pre, change = torch.zeros(1, 3, 32, 32), torch.zeros(1, 1, 32, 32)
+    spotted = pre.clone()
+    spotted[..., 4, 4] = 1
+    differs = (model(spotted, change, None) != model(pre, change, None)).any(dim=1)[0]
+    assert differs[4, 4] and not differs[16:].any()
+
+
+def test_unet_plus_plus_nests_its_skips_and_supervises_every_depth():
+    task = task_of("unet++")
+    model, made = task.model, {}
+    nodes = {f"{i}_0": convs for i, convs in enumerate(model.down)} | dict(model.nodes)
+    for key, node in nodes.items():
+        node.register_forward_hook(lambda _, i, out, key=key: made.update({key: out}))
+    read = {}
+    for key, node in model.nodes.items():
+        node.register_forward_pre_hook(lambda _, i, key=key: read.update({key: [i[0], *i[1]]}))
+    loss = task(batch_for(model))["loss"]
+    sources = {key: [k for x in read[key] for k in made if made[k] is x] for key in read}
+    assert sources == {"0_1": ["1_0", "0_0"], "1_1": ["2_0", "1_0"], "0_2": ["1_1", "0_0", "0_1"]}
+    assert len(model.outs) == 2 and all(reached(loss, out) for out in model.outs)
+
+
+def test_spade_forgets_the_statistics_and_takes_them_from_the_layout_place_by_place():
+    norm, x, layout = (
+        spade.AdaptiveNorm(4, 2, 8),
+        torch.randn(1, 4, 16, 16),
+        torch.zeros(1, 2, 16, 16),
+    )
+    plain = norm(x, layout)
+    torch.testing.assert_close(norm(3 * x + torch.randn(4, 1, 1), layout), plain, atol=1e-4, rtol=0)
+    layout[..., :4, :4] = 1
+    differs = (norm(x, layout) != plain).any(dim=1)[0]
+    assert differs[:4, :4].all() and not differs[6:].any() and not differs[:, 6:].any()
+
+
+def test_spade_matches_features_at_two_scales():
+    task = task_of("spade")
+    seen = [inputs_of(scale) for scale in task.discriminator.scales]
+    batch = batch_for(task.model)
+    values = task(batch)
+    assert [calls[0][0].shape[-1] for calls in seen] == [32, 16]
+    assert reached(values["matching"], task.model)
+    real = task.discriminator(batch["post"], batch["pre"], batch["change"])
+    assert spade.feature_matching(real, real) == 0
+    half_wrong = [real[0], [real[1][0] + 1, *real[1][1:]]]
+    assert spade.feature_matching(half_wrong, real).item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("name", ["spade", "vqgan"])
+def test_each_player_learns_only_from_its_own_loss(name):
+    task = task_of(name)
+    values = task(batch_for(task.model))
+    weights = [*task.discriminator.parameters()]
+    whole, own = (
+        torch.autograd.grad(values[k], weights, retain_graph=True) for k in ("loss", "critic")
+    )
+    torch.testing.assert_close(whole, own)
+    assert own[0].any() and not reached(values["critic"], task.model)
+    assert reached(values["perceptual"], task.model)
+
+
+def test_spectral_normalisation():
+    conv = patchgan.SpectralConv(16, 32, 4)
+    conv.weight.data *= 50
+    assert 1 <= torch.linalg.matrix_norm(conv.normalised().flatten(1), 2) < 1.15
+
+
+def test_vq_passes_on_the_nearest_code_and_its_gradient_straight_through():
+    book, latent = vq.Codebook(32), torch.randn(2, vq.CODE_WIDTH, 3, 5, requires_grad=True)
+    passed, losses = book(latent)
+    codes, z = F.normalize(book.codes), F.normalize(latent).movedim(1, -1)
+    nearest = codes[(z[..., None, :] - codes).norm(dim=-1).argmin(-1)]
+    torch.testing.assert_close(passed.movedim(1, -1), nearest)
+    through = (torch.autograd.grad(x.sum(), latent, retain_graph=True) for x in (passed, z))
+    torch.testing.assert_close(*through)
+    torch.testing.assert_close(losses["commitment"], F.mse_loss(z, nearest))
+
+
+def test_vq_commitment_moves_the_encoder_and_the_codebook_loss_the_codes():
+    task = task_of("vqvae")
+    values, model = task(batch_for(task.model)), task.model
+    assert reached(values["commitment"], model.encoder) and reached(
+        values["codebook"], model.codebook
+    )
+    assert not reached(values["commitment"], model.codebook)
+    assert not reached(values["codebook"], model.encoder)
+    parts = values["pixel"] + values["codebook"] + 0.25 * values["commitment"]
+    torch.testing.assert_close(values["loss"], parts)
+
+
+def test_vq_brings_stranded_codes_back_into_use():
+    book = vq.Codebook(32)
+    optimizer, used = torch.optim.Adam(book.parameters(), 0.03), []
+    for _ in range(150):  # latents in a narrow cone, which only a few codes are nearest to
+        losses = book(1 + 0.15 * torch.randn(1, vq.CODE_WIDTH, 16, 16))[1]
+        optimizer.zero_grad()
+        losses["codebook"].backward()
+        optimizer.step()
+        used.append(losses["used"])
+    assert used[0] < 0.2 and used[-1] > 0.9
+
+
+def test_vqgan_weighs_its_adversary_by_the_gradients_at_the_last_layer():
+    last = torch.tensor([3.0, 4.0], requires_grad=True)
+    weight = vq.adaptive_weight(last.square().sum(), 4 * last[0], last)
+    assert weight.item() == pytest.approx(10 / 4) and not weight.requires_grad
+    task = task_of("vqgan")
+    batch = batch_for(task.model)
+    before = task(batch)["weight"].item()
+    task.discriminator.scales[0].score.weight.data *= 10
+    assert task(batch)["weight"].item() == pytest.approx(before / 10, rel=1e-3)
+
+
+@pytest.mark.parametrize("prediction", ["eps", "v"])
+def test_ddpm_denoises_the_pixels_themselves(prediction):
+    model = network("ddpm", prediction=prediction)
+    batch, seen = batch_for(model), inputs_of(model.unet)
+    post, t, noise, site = (
+        batch["post"],
+        batch["t"],
+        batch["noise"],
+        (batch["pre"], batch["change"]),
+    )
+    loss = model.loss(post, t, noise, *site)
+    expected = torch.cat([diffusion.add_noise(post, t, noise), *site], dim=1)
+    torch.testing.assert_close(model.unfold(seen[0][0]), expected)
+    signal, sigma = diffusion.signal_and_noise(t)  # an untrained network answers 0
+    target = noise if prediction == "eps" else signal * noise - sigma * post
+    torch.testing.assert_close(loss, target.square().mean())
+
+
+def test_ddpm_cd_reads_frozen_features_of_both_inputs_at_three_times(monkeypatch):
+    task, calls = task_of("ddpm-cd"), []
+    model, batch = task.model, batch_for(task.model)
+    features = model.backbone.unet.features
+    monkeypatch.setattr(model.backbone.unet, "features", lambda *x: calls.append(x) or features(*x))
+    task(batch)["loss"].backward()
+    assert [int(t) for _, t in calls] == [50, 100, 400] * 2
+    for (x, t), image in zip(calls, [batch["pre"]] * 3 + [batch["change"]] * 3, strict=True):
+        torch.testing.assert_close(model.unfold(x), diffusion.add_noise(image, t, batch["noise"]))
+    assert all(p.grad is None for p in model.backbone.parameters())
+    assert all(p.grad is not None for p in model.head.parameters())
+    assert any(isinstance(m, ddpm_cd.SqueezeExcitation) for m in model.head.modules())
+
+
+def test_the_core_imports_no_baseline(small_folder):
+    program = f"import sys, updiff; updiff.load({str(small_folder)!r}); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=standins.ROOT, text=True)
+    assert "updiff.model" in loaded and "baselines" not in loaded and "updiff.train" not in loaded

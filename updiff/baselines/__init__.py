@@ -1,0 +1,1 @@
+"""The paper's seven rivals. `methods.METHODS` lists them; the core imports none of this."""

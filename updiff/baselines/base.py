@@ -1,0 +1,73 @@
+"""What the baselines share: their config, their way over a large site, and the simplest loss."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from updiff.config import Settings
+from updiff.model import Sampling
+from updiff.tiles import blend, cover, cut
+from updiff.training.task import Batch, Task
+
+BATCH_PIXELS = 256 * 256  # tiles go through a network together up to about this area
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaselineConfig(Settings):
+    widths: tuple[int, ...]  # of each level, from the finest
+    blocks: int = 1  # residual blocks on a level
+    groups: int = 8
+    patch: int = 1  # the finest level has one position for this many pixels, on a side
+    hidden: int = 0  # the width of SPADE's modulation, or of DDPM-CD's head
+    codes: int = 0
+    noise: ClassVar = (3, 1)
+
+
+class Baseline(nn.Module):
+    """From the site, the plan and noise, which most ignore, to the site afterwards."""
+
+    def __init__(self, config: BaselineConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.fold, self.unfold = nn.PixelUnshuffle(config.patch), nn.PixelShuffle(config.patch)
+        self.area = config.patch**2
+
+    def joined(self, *images: Tensor) -> Tensor:
+        """Images stacked as channels, at the size of the finest level."""
+        x = self.fold(torch.cat(images, dim=1))
+        return x.contiguous(memory_format=torch.channels_last)
+
+    def tiled(
+        self, function: Callable[..., Tensor], images: tuple[Tensor, ...], zone: Tensor
+    ) -> Tensor:
+        """`function` of the images' overlapping tiles, where `zone` > 0, blended into one."""
+        tile = self.config.tile
+        boxes = cover(zone[0, 0] > 0, tile, overlap=tile // 4)
+        size = max(1, BATCH_PIXELS // tile**2)
+        batches = (boxes[start : start + size] for start in range(0, len(boxes), size))
+        made = (function(*(cut(image, batch) for image in images)) for batch in batches)
+        return blend((one for batch in made for one in batch), boxes, like=images[0])
+
+    def generate(
+        self, pre: Tensor, change: Tensor, noise: Tensor, zone: Tensor, how: Sampling
+    ) -> Tensor:
+        """As `UPDiff.generate`."""
+        return self.tiled(self, (pre, change, noise), zone)
+
+
+class Regression(Task):
+    """The mean absolute error of the pixels."""
+
+    model: Baseline
+
+    def __init__(self, model: Baseline) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, batch: Batch) -> Batch:
+        image = self.model(batch["pre"], batch["change"], batch["noise"])
+        return {"loss": F.l1_loss(image.float(), batch["post"])}
