@@ -87,21 +87,30 @@ def test_a_stray_pixel_decides_nothing():
 
 
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
-@pytest.mark.parametrize("name", ["site.png", "site.tif"])
-def test_16_bit_colour_is_read_or_refused_but_never_black(tmp_path, name):
-    rasterio = pytest.importorskip("rasterio")
+@pytest.mark.parametrize(
+    ("name", "options"), [("a.PNG", {}), ("a.tif", {"photometric": "rgb"}), ("a.tif", {})]
+)
+def test_16_bit_colour_of_any_range(tmp_path, monkeypatch, name, options):
+    rasterio, path = pytest.importorskip("rasterio"), tmp_path / name
 
-    def write(gain):
-        options = {"photometric": "rgb"} if name.endswith("tif") else {}
-        with rasterio.open(
-            tmp_path / name, "w", None, 203, 150, 3, dtype="uint16", **options
-        ) as file:
-            file.write(np.moveaxis(PHOTO, -1, 0) * np.uint16(gain))
-        return tmp_path / name
+    def write(values):
+        with rasterio.open(path, "w", None, 203, 150, 3, dtype="uint16", **options) as file:
+            file.write(np.moveaxis(values, -1, 0))
+        return path
 
-    assert np.array_equal(images.read_photo(write(257)), PHOTO)
-    with pytest.raises(InputError, match="16-bit colour"):
-        images.read_photo(write(8))
+    photo = PHOTO.astype(np.uint16)
+    photo[:3], photo[-3:] = 0, 255
+    assert all(np.array_equal(images.read_photo(write(photo * n)), photo) for n in (1, 8, 257))
+    for mark in (1, 4095, 65535):
+        assert np.array_equal(
+            images.read_change(write(np.dstack([PLAN * np.uint16(mark)] * 3))), PLAN
+        )
+    with_a_glint = photo * 8
+    with_a_glint[-1, 0] = 65535
+    assert np.array_equal(images.read_photo(write(with_a_glint)), photo)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(InputError, match=f"{name}.*planner"):
+        images.read_photo(path)
 
 
 def test_a_map_may_be_all_change():

@@ -11,7 +11,8 @@ from tests.standins import ROOT, scene
 from updiff import InputError
 from updiff.commands.sample import main
 from updiff.planner import rebuild
-from updiff.planner.site import Site, open_site
+from updiff.planner.site import open_site
+from updiff.planner.studio import Studio
 
 rasterio = pytest.importorskip("rasterio")
 warp = pytest.importorskip("rasterio.warp")
@@ -96,7 +97,8 @@ def test_keep_takes_a_change_of_season_out():
 def test_windows_join_without_gap_or_overlap(paper, monkeypatch, pixel_size):
     monkeypatch.setattr(rebuild, "CORE", 100)
     monkeypatch.setattr(paper, "paint", lambda photo, *_, **__: np.full_like(photo, 200))
-    site, picture = Site.of(PHOTO, PLAN, pixel_size), rebuild.Picture(PHOTO)
+    site = open_site(Image.fromarray(PHOTO), Image.fromarray(PLAN), pixel_size)
+    picture = rebuild.Picture(PHOTO)
     job = rebuild.rebuilder(paper, site, False, None)
     job.run(paper.sampling(), picture)
     assert len(job.cores()) > 4 and abs(picture.pixels.astype(int) - 200).max() <= 2
@@ -234,3 +236,14 @@ def test_real_files(small):
         plan_of(pan, GEO / "footprints_crs84.geojson")
     with pytest.raises(InputError, match="300 m.*0.5 m"):
         small.predict(GEO / "landsat_300m.tif", GEO / "footprints_crs84.geojson")
+
+
+def test_the_page_hides_a_no_data_collar_from_the_model(small, tmp_path, monkeypatch):
+    bands, seen = np.moveaxis(PHOTO, -1, 0).copy(), []
+    bands[:, :30] = 0
+    studio = Studio(small, small.sampling(), 128)
+    studio.open(write_tiff(tmp_path / "site.tif", bands, nodata=0), None)
+    (tmp_path / "site.tif").unlink()
+    monkeypatch.setattr(small, "paint", lambda photo, *_, **__: seen.append(photo) or photo)
+    studio.generate(PLAN, 0)
+    assert not studio.photo[:30].any() and seen[0].min() > 0

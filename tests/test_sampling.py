@@ -1,5 +1,6 @@
 """`predict` and sample.py, on tiny models with random weights."""
 
+import io
 import json
 import shutil
 import subprocess
@@ -70,6 +71,21 @@ def test_a_raw_scene_is_shrunk_as_in_training(paper, paper_folder, dataset, tmp_
     assert paper.predict(*raw) == shrunk.resize((256, 256), Image.Resampling.LANCZOS)
     main(["--model", str(paper_folder), "--data", str(dataset), "--out", str(tmp_path)])
     assert images.read_photo(tmp_path / "test_0.png").shape == (128, 128, 3)
+
+
+def test_keep_shrinks_a_raw_scene_in_the_same_way(paper, monkeypatch):
+    pre, seen = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8), []
+    monkeypatch.setattr(paper, "paint", lambda photo, *_, **__: seen.append(photo) or photo)
+    for keep in (False, True):
+        paper.predict(Image.fromarray(pre), site(256)[1], keep=keep)
+    assert np.array_equal(*seen)
+
+
+def test_a_path_in_any_script_can_be_printed(files, tmp_path, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True)
+    monkeypatch.setattr(sys, "stdout", pipe)
+    main([*map(str, files), "--out", str(tmp_path / "市.png")])
+    assert (tmp_path / "市.png").exists() and b"u5e02.png" in pipe.buffer.getvalue()
 
 
 @pytest.mark.parametrize("sampler", ["ddpm", "plms"])

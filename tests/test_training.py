@@ -215,6 +215,11 @@ def test_bad_data_is_found_before_training(command, tmp_path, refused):
     assert not (tmp_path / "run").exists()
 
 
+def test_several_ranks_are_not_put_on_one_gpu(command, refused, monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    assert "CUDA_VISIBLE_DEVICES" in refused(main, *command("--device cuda:1"))
+
+
 def test_each_epoch_has_every_scene_in_a_new_order():
     first, second = ([views.shuffled(0, 20 * e + n, 20) for n in range(20)] for e in (0, 1))
     assert sorted(first) == sorted(second) == list(range(20)) and first != second

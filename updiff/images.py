@@ -1,5 +1,7 @@
 """The one reader of photographs and change maps, and the writer of pictures."""
 
+import importlib.util
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -7,8 +9,9 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps, TiffImagePlugin
 
+from updiff.config import Settings
 from updiff.errors import InputError
 from updiff.files import atomic
 
@@ -17,6 +20,8 @@ Source = str | Path | IO[bytes] | Image.Image
 MAX_PIXELS = 8192 * 8192
 TIFF, GEOJSON = (".tif", ".tiff"), (".geojson", ".json")
 SOFT_EDGE = 6  # pixels over which a drawn edge may fade
+ORIENTATION = 0x0112  # the EXIF tag
+BRIGHT = 99.5  # the percentile that stands for white; past it are glints and hot pixels
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -30,41 +35,76 @@ def name_of(source: Source, otherwise: str = "the image") -> str:
     return str(getattr(source, "filename", "") or otherwise)
 
 
+class UnknownFormat(InputError):
+    pass
+
+
+def too_large(name: object) -> InputError:
+    return InputError(f"{name}: larger than the limit of {MAX_PIXELS:,} pixels")
+
+
 @contextmanager
 def opened(source: Source) -> Iterator[Image.Image]:
     """An image whose pixels are not read yet. Any failure to read it names the file."""
     name = name_of(source)
-    too_large = InputError(f"{name}: larger than the limit of {MAX_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             image = source if isinstance(source, Image.Image) else Image.open(source)
         try:
             if image.width * image.height > MAX_PIXELS:
-                raise too_large
+                raise too_large(name)
             yield image
         finally:
             if image is not source:
                 image.close()
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise too_large(name) from None
     except Image.UnidentifiedImageError:
-        raise InputError(f"{name}: not an image in a format that can be read") from None
+        raise UnknownFormat(f"{name}: not an image in a format that can be read") from None
     except (OSError, SyntaxError) as error:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def upright(source: Source) -> Image.Image:
-    with opened(source) as stored:
-        wide = stored.mode.startswith("RGB") and ";16" in str(getattr(stored, "tile", ""))
-        image = ImageOps.exif_transpose(stored)
+def upright(source: Source, percentile: float = 100) -> Image.Image:
+    """The image, turned as its EXIF says. Its brightness is judged at `percentile`."""
+    try:
+        with opened(source) as stored:
+            wide = stored.mode.startswith("RGB") and ";16" in str(getattr(stored, "tile", ""))
+            orientation = stored.getexif().get(ORIENTATION, 1)
+            image = ImageOps.exif_transpose(stored)
+    except UnknownFormat:
+        if not is_tiff(source):
+            raise
+        return read_bands(source, 1, "truncated, or a TIFF with bands of over 8 bits")
     # Pillow keeps only the high byte of 16-bit colour, which is next to nothing of a sensor's.
-    if wide and np.asarray(image)[..., :3].max() < 64:
-        raise InputError(
-            f"{name_of(source)}: 16-bit colour that uses under a quarter of its range; "
-            "stretch it to 8 bits, or give sample.py a GeoTIFF"
-        )
+    if wide and np.percentile(np.asarray(image)[..., :3], percentile) < 64:
+        return read_bands(source, orientation, "16-bit colour of a sensor's range")
     return image
+
+
+def is_tiff(source: Source) -> bool:
+    if not isinstance(source, str | Path):
+        return False
+    with Path(source).open("rb") as file:
+        return file.read(4) in TiffImagePlugin.PREFIXES
+
+
+def read_bands(source: Source, orientation: int, kind: str) -> Image.Image:
+    """Colour of over 8 bits, which Pillow has no mode for, read as a GeoTIFF's is."""
+    path = Path(name_of(source, ""))
+    if not (path.is_file() and importlib.util.find_spec("rasterio")):
+        raise InputError(
+            f'{name_of(source)}: {kind}; that needs a path, and pip install ".[planner]"'
+        )
+    from updiff.planner.geotiff import Raster
+
+    raster = Raster(path)
+    if math.prod(raster.shape) > MAX_PIXELS:
+        raise too_large(path)
+    image = Image.fromarray(raster.photo((slice(0, raster.shape[0]), slice(0, raster.shape[1]))))
+    image.getexif()[ORIENTATION] = orientation
+    return ImageOps.exif_transpose(image)
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -73,7 +113,7 @@ def is_deep(image: Image.Image) -> bool:
 
 def value_range(values: np.ndarray) -> tuple[float, float]:
     """The values that stand for black and white: the type's own, or a sensor's usual spread."""
-    dark, bright = np.percentile(values, (0.5, 99.5))
+    dark, bright = np.percentile(values, (100 - BRIGHT, BRIGHT))
     if values.dtype.kind == "f" and dark > -0.1 and bright <= 2:  # reflectance may pass 1
         return 0, 1
     if dark >= 0 and bright <= 255:
@@ -90,7 +130,7 @@ def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:
 
 def read_photo(source: Source) -> np.ndarray:
     """Upright 8-bit RGB, (height, width, 3)."""
-    image = upright(source)
+    image = upright(source, BRIGHT)
     if is_deep(image):
         values = np.nan_to_num(np.asarray(image))
         image = Image.fromarray(to_bytes(values, *value_range(values)))
@@ -174,6 +214,11 @@ def read_site(pre: Source, change: Source) -> tuple[np.ndarray, np.ndarray]:
 def shrink(pixels: np.ndarray, size: int) -> np.ndarray:
     """Resize a whole scene as the authors do, by nearest neighbour."""
     return np.array(Image.fromarray(pixels).resize((size, size), Image.Resampling.NEAREST))
+
+
+def as_trained(pixels: np.ndarray, config: Settings) -> np.ndarray:
+    """A raw scene shrunk to one tile, if that is how the model learnt; anything else as it is."""
+    return shrink(pixels, config.tile) if config.is_raw_scene(pixels.shape) else pixels
 
 
 def check_format(path: Path) -> None:

@@ -18,6 +18,8 @@ from updiff.diffusion import T
 from updiff.errors import InputError
 from updiff.model import Sampling, UPDiff
 from updiff.noise import noise_field
+from updiff.planner.rebuild import Picture, rebuilder
+from updiff.planner.site import open_site
 
 if TYPE_CHECKING:
     from updiff.baselines.base import Baseline
@@ -95,25 +97,18 @@ class Predictor:
         how = how._replace(progress=progress) if progress else how
         if margin is not None and not (keep and margin >= MIN_MARGIN):
             raise InputError(f"a margin goes with keep, and is at least {MIN_MARGIN} px")
-        mapped = images.has_suffix(pre, images.TIFF) or images.has_suffix(change, images.GEOJSON)
-        if keep or mapped or pixel_size is not None:
-            from updiff.planner.rebuild import Picture, rebuilder
-            from updiff.planner.site import open_site
-
-            site = open_site(pre, change, pixel_size)
-            if keep or site.pixel_size:
-                if noise is not None:
-                    raise InputError("noise cannot be given with keep or a pixel size; give a seed")
-                picture = Picture(site.photo(site.whole))
-                rebuilder(self, site, keep, margin).run(how, picture)
-                return Image.fromarray(picture.pixels)
-        photo, plan = images.read_site(pre, change)
-        size = plan.shape
-        if self.config.is_raw_scene(plan.shape):
-            photo, plan = (images.shrink(pixels, self.config.tile) for pixels in (photo, plan))
-            image = Image.fromarray(self.paint(photo, plan, how, noise=noise))
-            return image.resize(size, Image.Resampling.LANCZOS)
-        return Image.fromarray(self.paint(photo, plan, how, noise=noise))
+        site = open_site(pre, change, pixel_size)
+        if keep or site.pixel_size:
+            if noise is not None:
+                raise InputError("noise cannot be given with keep or a pixel size; give a seed")
+            picture = Picture(site.photo(site.whole))
+            rebuilder(self, site, keep, margin).run(how, picture)
+            return Image.fromarray(picture.pixels)
+        photo, plan = (
+            images.as_trained(read(site.whole), self.config) for read in (site.photo, site.plan)
+        )
+        image = Image.fromarray(self.paint(photo, plan, how, noise=noise))
+        return image.resize((site.shape[1], site.shape[0]), Image.Resampling.LANCZOS)
 
     @torch.inference_mode()
     def paint(

@@ -83,7 +83,9 @@ class Comparison:
     def run_method(self, method: str) -> dict[str, Any]:
         """Do what is left of one method's work. Returns the record of what it took."""
         model, path = self.out / "models" / method, self.out / "training" / f"{method}.json"
-        record = json.loads(path.read_bytes()) if path.exists() else {"seconds": 0, "done": []}
+        record: dict[str, Any] = {"seconds": 0, "done": []}
+        if path.exists():
+            record = json.loads(path.read_bytes())
         clock = monotonic() - record["seconds"]
 
         def save(**news: object) -> None:

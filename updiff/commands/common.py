@@ -1,6 +1,7 @@
 """What the commands share: how they fail, and their common options."""
 
 import argparse
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import NoReturn
@@ -20,6 +21,8 @@ class Parser(argparse.ArgumentParser):
 
     def run(self, job: Callable[[argparse.Namespace], None], argv: Sequence[str] | None) -> None:
         """What the user can fix ends in one line, and what they cannot in a traceback."""
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a path's script
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             job(self.parse_args(argv))
         except InputError as error:

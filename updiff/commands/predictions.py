@@ -79,14 +79,18 @@ def one_site(args: Namespace) -> None:
     for seed, path in paths.items():
         with progress_bar(path.name) as progress:
             if images.has_suffix(path, images.TIFF) and is_georeferenced(args.pre):
-                image = write_geotiff(args, predictor, seed, path, progress)
+                from updiff.planner.geotiff import Raster
+
+                write_geotiff(args, predictor, seed, path, progress)
+                if several:
+                    small[f"seed {seed}"] = Raster(path).overview()
             else:
                 image = predictor.predict(
                     args.pre, args.change, seed, progress=progress, **settings(args)
                 )
                 images.save(image, path)
-        image.thumbnail((SHEET_SIDE, SHEET_SIDE))
-        small[f"seed {seed}"] = np.asarray(image)
+                image.thumbnail((SHEET_SIDE, SHEET_SIDE))
+                small[f"seed {seed}"] = np.asarray(image)
         print(path)
     if several:
         images.save(images.gallery(small, SHEET_COLUMNS, SHEET_SIDE), sheet)
@@ -99,8 +103,8 @@ def write_geotiff(
     seed: int,
     path: Path,
     progress: Callable[[float], object],
-) -> Image.Image:
-    """Never holds the whole site. Returns an overview of the result, if a sheet will need one."""
+) -> None:
+    """Never holds the whole site."""
     from updiff.planner.geotiff import Raster
 
     how = predictor.sampling(seed, args.steps, args.sampler, args.guidance)
@@ -108,7 +112,6 @@ def write_geotiff(
     job = rebuilder(predictor, site, args.keep, args.margin)
     with Raster(args.pre).output(path) as output:
         job.run(how._replace(progress=progress), output)
-    return Image.fromarray(Raster(path).overview()) if args.count > 1 else Image.new("RGB", (1, 1))
 
 
 def scene_seed(seed: int, stem: str) -> int:
@@ -131,9 +134,9 @@ def data_set(args: Namespace) -> None:
     ):
         scene = scenes[index]
         site = images.read_site(scene.pre, scene.change)
-        if config.is_raw_scene(site[0].shape) and args.pixel_size is None:  # the paper's protocol
-            site = images.shrink(site[0], config.tile), images.shrink(site[1], config.tile)
-        pre, change = map(Image.fromarray, site)
+        pre, change = (  # the paper's protocol scores a raw scene at the model's size
+            Image.fromarray(p if args.pixel_size else images.as_trained(p, config)) for p in site
+        )
         for seed, folder in folders.items():
             image = predictor.predict(pre, change, scene_seed(seed, scene.stem), **settings(args))
             images.save(image, folder / f"{scene.stem}.png")

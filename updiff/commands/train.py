@@ -1,11 +1,13 @@
 """Train UP-Diff, a baseline, or the judge. The same command again carries a run on."""
 
 import argparse
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from updiff.commands.common import Parser, number
 from updiff.config import BASELINES, SD_14
+from updiff.errors import InputError
 
 METHODS = ("updiff", *BASELINES, "dminet")
 STAGES = ("vae", "diffusion", "generator", "backbone", "head")
@@ -43,6 +45,11 @@ def train(args: argparse.Namespace) -> None:
     from updiff.ranks import Ranks
     from updiff.training import driver, recipes
 
+    if (args.device or "").startswith("cuda:") and int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > 1:
+        raise InputError(
+            f"--device {args.device} would put every rank on one GPU; choose GPUs with "
+            "CUDA_VISIBLE_DEVICES"
+        )
     given = {name: value for name, value in vars(args).items() if value is not None}
     given.setdefault("out", Path("runs") / f"{args.method}-{args.dataset}-{args.preset}")
     device = pick_device(given.pop("device", None))

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from updiff import tiles, weights
 from updiff.checkpoint import Manifest
+from updiff.config import Settings
 from updiff.layers import fast_attention
 
 WIDTHS = (64, 128, 256)  # ResNet-18 at strides 4, 8 and 16
@@ -110,10 +111,8 @@ class DMINet(nn.Module):
         return logits[:, 1:] > logits[:, :1]
 
 
-def read_judge(folder: Path) -> tuple[DMINet, dict]:
+def read_judge(folder: Path) -> tuple[DMINet, Settings]:
     """A trained judge, and the record of the scale that it was trained at."""
     manifest = Manifest.read(folder, "dminet")
-    judge, tensors = DMINet(), manifest.tensors(folder)
-    weights.check(tensors, judge.state_dict(), folder, {})
-    judge.load_state_dict(tensors)
-    return judge.eval().requires_grad_(False), manifest.model
+    judge = weights.fill(DMINet(), manifest.tensors(folder), folder)
+    return judge.float().eval(), manifest.config(Settings, folder)

@@ -59,10 +59,9 @@ class Scorer:
         self, scene: data.Scene, paths: dict[str, Path]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The plan and every method's image, at the scale that the judge was trained at."""
-        pre, post, plan = scene.read()
-        if plan.shape == (self.scale["raw_scene"],) * 2:
-            pre, post, plan = (images.shrink(p, self.scale["tile"]) for p in (pre, post, plan))
-            self.shrunk = True
+        stored = scene.read()
+        pre, post, plan = (images.as_trained(pixels, self.scale) for pixels in stored)
+        self.shrunk |= pre is not stored[0]
         self.sizes.add(plan.shape)
         pictures = {}
         for name, path in paths.items():
@@ -140,6 +139,6 @@ class Scorer:
                 "method": "dminet",
                 "folder": "bundled" if bundled else str(self.judge_folder),
                 "sha256": hashlib.sha256(weights).hexdigest(),
-                "pixel_size": self.scale["pixel_size"],
+                "pixel_size": self.scale.pixel_size,
             },
         }

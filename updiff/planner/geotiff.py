@@ -37,10 +37,11 @@ def gdal(path: object) -> Iterator[None]:
         raise InputError(f"{path}: {' '.join(str(error.__cause__ or error).split())}") from error
 
 
-def open_tiff(path: Path, mode: str = "r") -> Any:
+def open_tiff(path: Path) -> Any:
     with gdal(path), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        return rasterio.open(path, mode, driver="GTiff")  # other drivers can name remote files
+        # Other drivers can name remote files. A PNG comes here only for its 16-bit colour.
+        return rasterio.io.DatasetReader(str(path.absolute()), driver=["GTiff", "PNG"])
 
 
 def has_grid(path: Path) -> bool:

@@ -57,12 +57,11 @@ def scale_of(site: Site, config: Settings) -> np.ndarray:
     return np.where(abs(scale - 1) < 0.02, 1, scale)  # so little is not worth a blur
 
 
-def resize(pixels: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def resize(pixels: np.ndarray, shape: tuple[int, ...], nearest: bool = False) -> np.ndarray:
     if pixels.dtype == bool:
-        return resize(pixels * np.uint8(255), shape) > 127
-    return np.asarray(
-        Image.fromarray(pixels).resize((shape[1], shape[0]), Image.Resampling.BICUBIC)
-    )
+        return resize(pixels * np.uint8(255), shape, nearest) > 127
+    kind = Image.Resampling.NEAREST if nearest else Image.Resampling.BICUBIC
+    return np.asarray(Image.fromarray(pixels).resize((shape[1], shape[0]), kind))
 
 
 def match_season(new: Tensor, old: Tensor, zone: Tensor) -> Tensor:
@@ -154,9 +153,9 @@ class Rebuilder:
             round(b.start * s / LATENT_STRIDE) for b, s in zip(box, self.scale, strict=True)
         )
         adjust = match_season if self.around and not self.predictor.config.local else None
-        new = self.predictor.paint(
-            resize(photo, shape), resize(plan, shape), how, origin=(top, left), adjust=adjust
-        )
+        nearest = self.site.pixel_size is None  # then only a raw scene is resized: as in training
+        seen = (resize(photo, shape, nearest), resize(plan, shape, nearest))
+        new = self.predictor.paint(*seen, how, origin=(top, left), adjust=adjust)
         down, across = map(share, core, box, self.site.shape, SEAM / self.scale)
         weight = down[:, None] * across
         if self.around:

@@ -26,11 +26,6 @@ class Site:
     pixel_size: tuple[float, float] | None = None  # metres down and across, where known
     filled: Reader | None = None  # the photo for the model, where it has gaps
 
-    @classmethod
-    def of(cls, photo: np.ndarray, plan: np.ndarray, pixel_size: float | None = None) -> "Site":
-        size = None if pixel_size is None else (pixel_size, pixel_size)
-        return cls(plan.shape, photo.__getitem__, plan.__getitem__, size)
-
     @property
     def whole(self) -> Box:
         height, width = self.shape
@@ -55,17 +50,28 @@ def is_georeferenced(source: images.Source) -> bool:
     return False
 
 
-def open_site(pre: images.Source, change: images.Source, pixel_size: float | None) -> Site:
+def blank(box: Box) -> np.ndarray:
+    return np.zeros([span.stop - span.start for span in box], bool)
+
+
+def open_site(pre: images.Source, change: images.Source | None, pixel_size: float | None) -> Site:
+    """With no `change`, nothing is planned yet."""
+    size = None if pixel_size is None else (pixel_size, pixel_size)
     if is_georeferenced(pre):
         from updiff.planner import geotiff, plans
 
         raster = geotiff.Raster(Path(str(pre)))
-        size = raster.pixel_size() if pixel_size is None else (pixel_size, pixel_size)
-        plan = cache(lambda: plans.open_plan(change, raster))  # once the site is known to be usable
-        return Site(raster.shape, raster.photo, lambda box: plan()(box), size, raster.filled)
+        size = size or raster.pixel_size()
+        # Opened once the site is known to be usable.
+        reader = cache(lambda: blank if change is None else plans.open_plan(change, raster))
+        return Site(raster.shape, raster.photo, lambda box: reader()(box), size, raster.filled)
+    if change is None:
+        photo = images.read_photo(pre)
+        return Site(photo.shape[:2], photo.__getitem__, blank, size)
     if images.has_suffix(change, images.GEOJSON):
         raise InputError(
             f"{change}: a GeoJSON plan needs a GeoTIFF for its site, and "
             f"{images.name_of(pre)} has no coordinate system"
         )
-    return Site.of(*images.read_site(pre, change), pixel_size)
+    photo, plan = images.read_site(pre, change)
+    return Site(plan.shape, photo.__getitem__, plan.__getitem__, size)

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from updiff import images
 from updiff.errors import InputError
 from updiff.model import Sampling
 from updiff.planner.rebuild import Picture, Rebuilder, scale_of
-from updiff.planner.site import Site, is_georeferenced
+from updiff.planner.site import Site, open_site
 from updiff.predictor import Predictor
 
 MAX_SIDE = 4096  # what a browser's canvas handles at ease
@@ -26,20 +25,12 @@ class Studio:
 
     def open(self, path: Path, pixel_size: float | None) -> None:
         """Start on another site. If it cannot be used, the present one stays."""
-        if is_georeferenced(path):
-            from updiff.planner.geotiff import Raster
-
-            raster = Raster(path)
-            with raster.dataset:
-                check_size(raster.shape, path)
-                photo = raster.photo((slice(0, raster.shape[0]), slice(0, raster.shape[1])))
-                size: tuple[float, float] | None = None if pixel_size else raster.pixel_size()
-        else:
-            with images.opened(path) as image:
-                check_size(image.size, path)
-            photo, size = images.read_photo(path), None
-        site = Site.of(photo, np.zeros(photo.shape[:2], bool), pixel_size)
-        site = replace(site, pixel_size=site.pixel_size or size)
+        site = open_site(path, None, pixel_size)
+        if max(site.shape) > MAX_SIDE:
+            raise InputError(f"{path}: the page takes up to {MAX_SIDE} px on a side; crop the site")
+        photo = site.photo(site.whole)
+        filled = site.filled(site.whole) if site.filled else photo
+        site = replace(site, photo=photo.__getitem__, filled=filled.__getitem__)  # the file may go
         scale = scale_of(site, self.predictor.config)
         self.site, self.photo, self.name = site, photo, secrets.token_hex(8)
         self.metres = float(scale[1]) * self.predictor.config.pixel_size
@@ -64,8 +55,3 @@ class Studio:
         Rebuilder(self.predictor, site, edited.__getitem__, self.margin).run(how, picture)
         self.latest[alternative] = plan, picture.pixels
         return picture.pixels
-
-
-def check_size(shape: tuple[int, ...], path: Path) -> None:
-    if max(shape) > MAX_SIDE:
-        raise InputError(f"{path}: the page takes up to {MAX_SIDE} px on a side; crop the site")
