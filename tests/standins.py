@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 
 from tests.parity import synth
 from updiff import checkpoint, config, weights
-from updiff.baselines import methods
+from updiff.baselines import methods, vq
 from updiff.config import Config, LayoutConfig, UNetConfig, VAEConfig
 from updiff.model import is_trained
 from updiff.text import TextEncoder
@@ -145,4 +145,5 @@ if __name__ == "__main__":
     from updiff.commands.train import main
 
     install(pytest.MonkeyPatch())
+    vq.PLAIN_EXAMPLES = 2
     main(sys.argv[1:])

@@ -32,7 +32,7 @@ class PixelDistance(torch.nn.Module):
 def quick(monkeypatch):
     for module in (spade, vq):
         monkeypatch.setattr(module, "load_lpips", PixelDistance)
-    monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 8)
+    monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 100)
 
 
 def network(name, **changes):
@@ -45,13 +45,13 @@ def task_of(name):
 
 
 def examples(settings, seed=0):
-    """Land of any dark colour, on which each planned square becomes a bright one."""
+    """Land of any grey, on which each planned square becomes a red one."""
 
     def make(number, rng):
         change, (top, left) = np.zeros((32, 32), bool), rng.integers(0, 16, 2)
         change[top : top + 16, left : left + 16] = True
-        pre = np.tile(rng.integers(20, 120, 3, np.uint8), (32, 32, 1))
-        post = np.where(change[..., None], np.uint8(220), pre)
+        pre = np.full((32, 32, 3), rng.integers(256), np.uint8)
+        post = np.where(change[..., None], np.uint8([240, 40, 40]), pre)
         images = {"pre": to_tensor(pre), "post": to_tensor(post), "change": to_tensor(change)}
         return images | stages.draw_noise(number, 32, settings, rng)
 
@@ -80,16 +80,19 @@ def test_it_learns_to_build_where_the_plan_says(name):
     cpu, series = Ranks(torch.device("cpu")), examples(model.config)
     for stage in method.stages.values():
         trainer = loop.Trainer(stage(model.requires_grad_()), recipe, cpu, torch.float32)
-        for step in range(100 if name == "ddpm" else 60):
+        for step in range(120 if name in ("ddpm", "vqvae", "vqgan") else 60):
             trainer.accumulate(loop.pieces(series, range(4 * step, 4 * step + 4), 4, cpu))
             trainer.learner.update()
     errors = []
-    for unseen in (examples(model.config, seed=1).batch([n]) for n in range(4)):
+    for unseen in (examples(model.config, seed=1).batch([n]) for n in range(16)):
         pre, change, how = unseen["pre"], unseen["change"], Sampling("ddim", 5, 1)
         with torch.no_grad():
             image = model.generate(pre, change, unseen["noise"], torch.ones_like(change), how)
-        errors.append(F.mse_loss(image, unseen["post"]) / F.mse_loss(pre, unseen["post"]))
-    assert np.mean(errors) < 0.3  # of that of a copy of the site
+        wrong = (image - unseen["post"]).square().mean(dim=1, keepdim=True)
+        errors.append([wrong[change > 0].mean(), wrong[change < 0].mean()])
+    on_the_plan, around_it = np.mean(errors, axis=0)
+    assert on_the_plan < 0.15  # a copy of the site has 0.9
+    assert around_it < 0.15  # and any one colour for all sites, 0.33
 
 
 def test_unet_carries_detail_past_its_bottleneck():
@@ -110,7 +113,7 @@ def test_unet_plus_plus_nests_its_skips_and_supervises_every_depth():
         node.register_forward_hook(lambda _, i, out, key=key: made.update({key: out}))
     read = {}
     for key, node in model.nodes.items():
-        node.register_forward_pre_hook(lambda _, i, key=key: read.update({key: [i[0], *i[1]]}))
+        node.register_forward_pre_hook(lambda _, i, key=key: read.update({key: i}))
     loss = task(batch_for(model))["loss"]
     sources = {key: [k for x in read[key] for k in made if made[k] is x] for key in read}
     assert sources == {"0_1": ["1_0", "0_0"], "1_1": ["2_0", "1_0"], "0_2": ["1_1", "0_0", "0_1"]}
@@ -154,6 +157,36 @@ def test_each_player_learns_only_from_its_own_loss(name):
     torch.testing.assert_close(whole, own)
     assert own[0].any() and not reached(values["critic"], task.model)
     assert reached(values["perceptual"], task.model)
+
+
+@pytest.mark.parametrize("name", ["spade", "vqgan"])
+def test_a_generators_loss_has_every_term(name):
+    task = task_of(name)
+    batch = batch_for(task.model)
+    v, site = task(batch), (batch["pre"], batch["change"])
+    scores = [layers[-1].mean() for layers in task.discriminator(task.model(*site, None), *site)]
+    fooling = -sum(scores) / len(scores)
+    if name == "spade":
+        expected = fooling + 10 * v["matching"] + 10 * v["perceptual"]
+    else:
+        expected = v["pixel"] + v["perceptual"] + 0.2 * v["weight"] * fooling
+        expected += v["codebook"] + 0.25 * v["commitment"]
+    torch.testing.assert_close(v["loss"] - v["critic"], expected)
+    assert abs(fooling) > 1e-3
+
+
+@pytest.mark.parametrize("name", ["unet", "unet++", "spade", "vqgan", "ddpm"])
+def test_checkpointing_computes_blocks_again_and_changes_no_gradient(name):
+    task = task_of(name)
+    batch, layers = batch_for(task.model), [m for m in task.model.modules() if not [*m.children()]]
+    calls, gradients = [inputs_of(layer) for layer in layers], []
+    counts = [0]
+    for _ in range(2):
+        gradients.append(torch.autograd.grad(task(batch)["loss"], [*task.model.parameters()]))
+        counts.append(sum(map(len, calls)) - counts[-1])
+        stages.use_checkpointing(task)
+    torch.testing.assert_close(*gradients)
+    assert counts[2] > counts[1]
 
 
 def test_spectral_normalisation():
@@ -208,9 +241,8 @@ def test_vqgan_weighs_its_adversary_by_the_gradients_at_the_last_layer():
     assert task(batch)["weight"].item() == pytest.approx(before / 10, rel=1e-3)
 
 
-@pytest.mark.parametrize("prediction", ["eps", "v"])
-def test_ddpm_denoises_the_pixels_themselves(prediction):
-    model = network("ddpm", prediction=prediction)
+def test_ddpm_minimises_eq7_on_the_pixels_themselves():
+    model = network("ddpm", prediction="eps", signal=0.25)
     batch, seen = batch_for(model), inputs_of(model.unet)
     post, t, noise, site = (
         batch["post"],
@@ -218,12 +250,22 @@ def test_ddpm_denoises_the_pixels_themselves(prediction):
         batch["noise"],
         (batch["pre"], batch["change"]),
     )
-    loss = model.loss(post, t, noise, *site)
-    expected = torch.cat([diffusion.add_noise(post, t, noise), *site], dim=1)
-    torch.testing.assert_close(model.unfold(seen[0][0]), expected)
-    signal, sigma = diffusion.signal_and_noise(t)  # an untrained network answers 0
-    target = noise if prediction == "eps" else signal * noise - sigma * post
-    torch.testing.assert_close(loss, target.square().mean())
+    model.unet.register_forward_hook(lambda *_: model.fold(noise + 0.5))
+    assert model.loss(post, t, noise, *site).item() == pytest.approx(0.5**2, rel=1e-3)
+    noisy, conditions = model.unfold(seen[0][0]).split([3, 4], dim=1)
+    assert torch.equal(conditions, torch.cat(site, dim=1))
+    expected = diffusion.add_noise(post / 4, t, noise)
+    torch.testing.assert_close(F.normalize(noisy.flatten(1)), F.normalize(expected.flatten(1)))
+
+
+@pytest.mark.parametrize("sampler", config.SAMPLER_NAMES)
+def test_ddpm_samples_what_its_denoiser_believes_in(sampler, monkeypatch):
+    model = network("ddpm", signal=0.25)
+    example = examples(model.config).batch([0])
+    monkeypatch.setattr(model, "denoised", lambda *_: example["post"])
+    pre, change, how = example["pre"], example["change"], Sampling(sampler, 7, 1)
+    image = model.generate(pre, change, example["noise"], torch.ones_like(change), how)
+    torch.testing.assert_close(image, example["post"], atol=0.05, rtol=0)
 
 
 def test_ddpm_cd_reads_frozen_features_of_both_inputs_at_three_times(monkeypatch):
@@ -234,13 +276,15 @@ def test_ddpm_cd_reads_frozen_features_of_both_inputs_at_three_times(monkeypatch
     task(batch)["loss"].backward()
     assert [int(t) for _, t in calls] == [50, 100, 400] * 2
     for (x, t), image in zip(calls, [batch["pre"]] * 3 + [batch["change"]] * 3, strict=True):
-        torch.testing.assert_close(model.unfold(x), diffusion.add_noise(image, t, batch["noise"]))
+        noisy = diffusion.add_noise(image, t, batch["noise"])
+        assert F.cosine_similarity(model.unfold(x).flatten(), noisy.flatten(), dim=0) > 0.9999
     assert all(p.grad is None for p in model.backbone.parameters())
     assert all(p.grad is not None for p in model.head.parameters())
     assert any(isinstance(m, ddpm_cd.SqueezeExcitation) for m in model.head.modules())
 
 
-def test_the_core_imports_no_baseline(small_folder):
-    program = f"import sys, updiff; updiff.load({str(small_folder)!r}); print(*sys.modules)"
+def test_sampling_and_training_updiff_import_no_baseline(small_folder):
+    load = f"updiff.load({str(small_folder)!r})"
+    program = f"import sys, updiff.training.driver; {load}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=standins.ROOT, text=True)
-    assert "updiff.model" in loaded and "baselines" not in loaded and "updiff.train" not in loaded
+    assert "updiff.model" in loaded and "baselines" not in loaded

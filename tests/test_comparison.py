@@ -1,10 +1,16 @@
 """The baselines through the commands: their folders, and the comparison of all eight methods."""
 
 import json
+import shutil
+import signal
+import threading
+import time
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import updiff
 from tests import standins
@@ -13,9 +19,11 @@ from updiff import config, images, weights
 from updiff.baselines import compare, methods, vq
 from updiff.commands import compare as command_line
 from updiff.commands import sample, train
-from updiff.training import loop
+from updiff.training import loop, recipes, run
 
 pytestmark = pytest.mark.usefixtures("tiny")
+
+FULL_SIZE = dict(methods.METHODS)
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +45,7 @@ def test_a_baseline_resumes_exactly_and_samples_like_any_model(command, tmp_path
 
     model, (pre, _, plan) = updiff.load(tmp_path / "run", "cpu"), standins.scene(0, 45, 203)
     plan[:, 60:], plan[:9, :9] = False, True
-    site = [images.Image.fromarray(pixels) for pixels in (pre, plan)]
+    site = [Image.fromarray(pixels) for pixels in (pre, plan)]
     first, again, other = (np.asarray(model.predict(*site, seed, 2)) for seed in (0, 0, 1))
     assert np.array_equal(first, again) and np.array_equal(first, other) != ("ddpm" in method)
     assert (first != pre)[plan].any() and np.array_equal(first[:, 150:], pre[:, 150:])
@@ -45,21 +53,23 @@ def test_a_baseline_resumes_exactly_and_samples_like_any_model(command, tmp_path
 
 @pytest.mark.parametrize("method", config.BASELINES)
 def test_a_baseline_of_the_papers_preset_follows_its_protocol(command, dataset, tmp_path, method):
-    train.main(command(f"--method {method} --steps 1 --batch 1"))
+    train.main(command(f"--method {method} --steps 1 --batch 1 --precision fp16"))
     options = f"--model={tmp_path / 'run'}", f"--data={dataset}", f"--out={tmp_path / 'out'}"
     sample.main([*options, "--split=val", "--sampler=plms", "--steps=2", "--guidance=5"])
     assert images.read_photo(tmp_path / "out" / "val_0.png").shape == (128, 128, 3)
 
 
 def test_ddpm_cds_head_needs_its_backbone_and_then_freezes_it(command, tmp_path, refused):
-    options, run = "--preset small --method ddpm-cd --steps", tmp_path / "run"
+    options, folder = "--preset small --method ddpm-cd --steps", tmp_path / "run"
     assert "no vae stage, only backbone and head" in refused(
         train.main, *command(f"{options} 1 --stage vae")
     )
     assert "backbone stage has not" in refused(train.main, *command(f"{options} 1 --stage head"))
     train.main(command(f"{options} 1 --stage backbone"))
-    assert "head stage has not" in refused(sample.main, "--model", run, "--out", tmp_path / "a.png")
-    before = contents(run)["backbone.safetensors"]
+    assert "head stage has not" in refused(
+        sample.main, "--model", folder, "--out", folder / "a.png"
+    )
+    before = contents(folder)["backbone.safetensors"]
     used = {}
     init = loop.Trainer.__init__
     with pytest.MonkeyPatch.context() as patch:
@@ -69,10 +79,34 @@ def test_ddpm_cds_head_needs_its_backbone_and_then_freezes_it(command, tmp_path,
             lambda s, t, *a: used.update(t.model.state_dict()) or init(s, t, *a),
         )
         train.main(command(f"{options} 1 --stage head"))
-    for name, tensor in weights.read(run / "backbone.safetensors").items():
+    for name, tensor in weights.read(folder / "backbone.safetensors").items():
         assert torch.equal(used[name], tensor.float())
     train.main(command(f"{options} 2"))
-    assert contents(run)["backbone.safetensors"] == before
+    assert contents(folder)["backbone.safetensors"] == before
+
+
+def test_a_budget_counts_preparation_and_all_runs_but_not_lost_work(command, tmp_path, monkeypatch):
+    now, options = [0.0], "--preset small --method unet --budget 10 --save-every 2"
+
+    def taking(minutes, function, dies_at=None):
+        def slow(*arguments):
+            now[0] += 60 * minutes
+            if now[0] == dies_at:
+                raise MemoryError
+            return function(*arguments)
+
+        return slow
+
+    monkeypatch.setattr(run, "monotonic", lambda: now[0])
+    monkeypatch.setattr(loop, "monotonic", lambda: now[0])
+    monkeypatch.setattr(recipes.Course, "examples", taking(1.25, recipes.Course.examples))
+    monkeypatch.setattr(loop.Trainer, "accumulate", taking(1, loop.Trainer.accumulate, 60 * 5.25))
+    with pytest.raises(MemoryError):  # in step 4; the first two, and 3.25 minutes, are saved
+        train.main(command(options))
+    for _ in range(2):
+        train.main(command(options))
+        stage = run.Stage(tmp_path / "run", "unet", "generator")
+        assert (stage.saved_step(), stage.saved_seconds()) == (8, 60 * 10.5)
 
 
 @pytest.fixture
@@ -80,59 +114,74 @@ def arguments(dataset, sd, tmp_path):
     return [f"--data={dataset}", f"--sd={sd}", f"--out={tmp_path / 'all'}", "--split=val"]
 
 
-def test_every_method_gets_the_same_time_also_across_a_stop(
-    arguments, tmp_path, monkeypatch, refused
+def test_one_command_trains_samples_and_scores_all_eight(
+    arguments, tmp_path, monkeypatch, judged, refused
 ):
-    now, given, scored = [0.0], [], []
+    budgets, calls = Counter(), []
 
-    def launch(self, arguments, log, tick):
-        """Takes what it is given, and UP-Diff's first stage a minute more, to encode."""
+    def launch(self, arguments, log):
         options = dict(option[2:].split("=", 1) for option in arguments[1:])
-        if arguments[0] == "train":
-            given.append((options["method"], options["stage"], float(options["minutes"])))
-            stopped = len(given) == 2
-            now[0] += 60 * (4 if stopped else given[-1][2] + (options["stage"] == "vae"))
-            tick()
-            if stopped:
-                self.stopping.set()
-                raise KeyboardInterrupt
+        calls.append(arguments[0])
+        if arguments[0] == "sample":
+            return sample.main([*arguments[1:], "--steps=1"])
+        budgets[options["method"]] += float(options["budget"])
+        return train.main([*arguments[1:], "--batch=1", "--views=2"])
 
     monkeypatch.setattr(compare.Comparison, "launch", launch)
-    monkeypatch.setattr(compare, "monotonic", lambda: now[0])
-    monkeypatch.setattr(command_line.evaluate, "main", scored.append)
-    with pytest.raises(SystemExit):
-        command_line.main([*arguments, "--minutes=10"])
-    command_line.main([*arguments, "--minutes=10"])
-    assert [minutes for method, _, minutes in given if method == "unet++"] == [10, 6]
-    assert given[-2:] == [("updiff", "vae", 5), ("updiff", "diffusion", 4)]
-    rows = (tmp_path / "all" / "report" / "budget.md").read_text().splitlines()[4:]
-    assert [row.split("|")[2].strip() for row in rows] == ["10.0"] * 8 and len(scored) == 1
+    monkeypatch.setattr(signal, "signal", lambda *_: None)  # only the main thread may
+    command_line.main([*arguments, "--minutes=1e-5"])
+    names, report = [*config.BASELINES, "updiff"], tmp_path / "all" / "report"
+    assert budgets == pytest.approx(dict.fromkeys(names, 1e-5))
+    scores = json.loads((report / "metrics.json").read_text())
+    assert list(scores) == [*names, "real", "untouched", "protocol"]
+    assert len({scores[name]["lpips"] for name in names}) == 8
+    assert (report / "budget.md").read_text().count("1 + 1") == 2
 
-    (tmp_path / "all" / "models" / "unet" / "training").mkdir(parents=True)
-    (tmp_path / "all" / "models" / "unet" / "training" / "generator.safetensors").touch()
-    assert "minutes was 10" in refused(command_line.main, *arguments, "--minutes=5")
-
-
-def test_one_command_trains_samples_and_scores_all_eight(arguments, tmp_path, monkeypatch, judged):
-    class Immediate(compare.ThreadPoolExecutor):
-        """Training listens for signals, which only the main thread may."""
-
-        def submit(self, job, *arguments):
-            result = job(*arguments)
-            return super().submit(lambda: result)
-
-    def launch(self, arguments, log, tick):
-        smaller = ["--batch=1", "--views=2"] if arguments[0] == "train" else ["--steps=1"]
-        {"train": train, "sample": sample}[arguments[0]].main([*arguments[1:], *smaller])
-
-    monkeypatch.setattr(compare, "ThreadPoolExecutor", Immediate)
-    monkeypatch.setattr(compare.Comparison, "launch", launch)
-    command_line.main([*arguments, "--minutes=0"])
-    scores = json.loads((tmp_path / "all" / "report" / "metrics.json").read_text())
-    assert list(scores) == [*config.BASELINES, "updiff", "real", "untouched", "protocol"]
-    assert len({scores[name]["lpips"] for name in scores if name != "protocol"}) >= 9
+    calls.clear()
+    monkeypatch.setattr(command_line.evaluate, "main", calls.append)
+    shutil.rmtree(tmp_path / "all" / "models" / "vqvae")
+    command_line.main([*arguments, "--minutes=1e-5"])
+    assert calls[:-1] == ["train", "sample"]
+    assert "minutes was 1e-05" in refused(command_line.main, *arguments, "--minutes=5")
 
 
-def test_a_failing_command_is_one_line_that_names_its_log(arguments, refused):
-    line = refused(command_line.main, *arguments, "--device=nowhere")
-    assert "device nowhere" in line and "unet.log" in line
+@pytest.fixture
+def only_unet(monkeypatch):
+    monkeypatch.setattr(compare, "SHARES", {"unet": compare.SHARES["unet"]})
+    handler = signal.getsignal(signal.SIGTERM)
+    yield
+    signal.signal(signal.SIGTERM, handler)
+
+
+def test_a_failing_job_is_one_line_that_names_its_log(only_unet, tmp_path, refused):
+    standins.write_scenes(tmp_path / "data", ["train_1", "test_1"], ("label", "B", "A"))
+    line = refused(command_line.main, "--data", tmp_path / "data", "--out", tmp_path / "all")
+    assert "not a change map" in line and "unet.log" in line
+
+
+def test_stopping_the_comparison_saves_the_job_that_is_running(only_unet, arguments, tmp_path):
+    stage = run.Stage(tmp_path / "all" / "models" / "unet", "unet", "generator")
+
+    def stop_once_it_trains():
+        while not (stage.log.exists() and stage.log.read_text()):
+            time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+    threading.Thread(target=stop_once_it_trains, daemon=True).start()
+    with pytest.raises(SystemExit) as stop:
+        command_line.main(arguments)
+    assert stop.value.code == 130 and stage.saved_step() > 0 and not stage.has_spent(15)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("method", config.BASELINES)
+def test_a_baseline_at_the_papers_size(command, tmp_path, monkeypatch, method):
+    monkeypatch.setattr(config, "PAPER", config.Config())
+    monkeypatch.setitem(methods.METHODS, method, FULL_SIZE[method])
+    monkeypatch.setattr(loop.Trainer, "validate", lambda *_: {})
+    monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 0)
+    train.main(command(f"--method {method} --dataset sysu --steps 1 --batch 1 --checkpointing"))
+    model, (pre, _, plan) = updiff.load(tmp_path / "run"), standins.scene(0)
+    assert model.config.widths == FULL_SIZE[method].paper["widths"]
+    assert model.predict(*map(Image.fromarray, (pre, plan)), steps=1).size == (256, 256)
+    shutil.rmtree(tmp_path / "run")  # over a gigabyte

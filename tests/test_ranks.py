@@ -11,7 +11,8 @@ import torch
 
 from tests.standins import ROOT
 from tests.test_training import contents
-from updiff import weights
+from updiff import config, weights
+from updiff.baselines import vq
 from updiff.commands import sample, train
 
 TORCHRUN = [
@@ -98,6 +99,24 @@ def test_a_killed_rank_ends_the_others_and_the_rerun_is_bit_identical(options, t
         nodes = start_nodes([*options, "--out", str(tmp_path / name)], count)
         assert [process.wait(timeout=200) for process in nodes] == [0] * count
     assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    "method",
+    [pytest.param(m, marks=() if m == "vqgan" else pytest.mark.full) for m in config.BASELINES],
+)
+def test_a_baseline_trains_on_two_ranks_as_on_one(tiny, options, tmp_path, monkeypatch, method):
+    monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 2)
+    options += f"--method {method} --preset small --steps 3 --batch 2 --micro-batch 1".split()
+    torchrun("-m", "tests.standins", *options, "--views", 2, "--out", tmp_path / "two")
+    train.main([*options, "--views", "2", "--out", str(tmp_path / "one")])
+    for path in (tmp_path / "one" / "training").glob("*.safetensors"):
+        states = (weights.read(tmp_path / n / "training" / path.name) for n in ("one", "two"))
+        one, two = (
+            torch.cat([state[k].flatten() for k in sorted(state) if k.endswith("/momentum")])
+            for state in states
+        )
+        assert (one - two).norm() < 0.02 * one.norm()
 
 
 def test_sampling_shards_and_does_not_depend_on_the_rank_count(small_folder, dataset, tmp_path):

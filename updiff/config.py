@@ -53,7 +53,6 @@ class Settings:
     pixel_size: float = 1.0  # metres on the ground
     raw_scene: int | None = 1024  # scenes of this size were shrunk to one tile in training
     local: bool = False  # whether land far from the plan is left as it is
-    prediction: Literal["eps", "v"] = "eps"
     sampler: str = "dpm++"
     steps: int = 12
     guidance: float = 5.0
@@ -73,6 +72,7 @@ class Config(Settings):
     layout: LayoutConfig = LayoutConfig()
     vae: VAEConfig = VAEConfig()
     decoder_widths: tuple[int, ...] = ()  # of the light decoder; none means the autoencoder's own
+    prediction: Literal["eps", "v"] = "eps"
     negative: Literal["layout", "plan"] = "layout"  # what guidance's negative side goes without
 
     @classmethod

@@ -105,3 +105,10 @@ def zeroed(module: nn.Module) -> nn.Module:
     for parameter in module.parameters():
         nn.init.zeros_(parameter)
     return module
+
+
+def start_as_identity(model: nn.Module) -> None:
+    """Each residual block then passes its input on, which speeds up learning from scratch."""
+    for module in model.modules():
+        if isinstance(module, ResBlock):
+            zeroed(module.conv2)

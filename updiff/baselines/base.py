@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +24,8 @@ class BaselineConfig(Settings):
     patch: int = 1  # the finest level has one position for this many pixels, on a side
     hidden: int = 0  # the width of SPADE's modulation, or of DDPM-CD's head
     codes: int = 0
+    signal: float = 1.0  # an image is scaled by this before noise is added to it
+    prediction: Literal["eps", "image"] = "eps"  # what a diffusion model's network gives
     noise: ClassVar = (3, 1)
 
 
@@ -57,6 +59,13 @@ class Baseline(nn.Module):
     ) -> Tensor:
         """As `UPDiff.generate`."""
         return self.tiled(self, (pre, change, noise), zone)
+
+
+@torch.no_grad()
+def same_for_each_pixel(conv: nn.Conv2d, area: int) -> None:
+    """Start a last layer so that it fills each patch evenly. A grid in it is slow to unlearn."""
+    for parameter in conv.parameters():
+        parameter.copy_(parameter[::area].repeat_interleave(area, dim=0))
 
 
 class Regression(Task):

@@ -1,5 +1,6 @@
 """DDPM (Ho et al., 2020): UP-Diff's diffusion process and samplers, on the pixels themselves."""
 
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -8,12 +9,14 @@ from torch import Tensor, nn
 
 from updiff import diffusion
 from updiff.baselines.base import Baseline, BaselineConfig, Regression
-from updiff.layers import ResBlock, Upsample, zeroed
+from updiff.layers import ResBlock, Upsample, start_as_identity, zeroed
 from updiff.model import Sampling
-from updiff.samplers import SAMPLERS, clean
+from updiff.samplers import SAMPLERS
 from updiff.training.task import Batch
 from updiff.unet import time_features
 from updiff.vae import SelfAttention
+
+SPREAD = 0.5  # about that of an image in [-1, 1]
 
 
 class PixelUNet(nn.Module):
@@ -24,10 +27,7 @@ class PixelUNet(nn.Module):
 
         def level(inputs: int, width: int) -> nn.ModuleList:
             pairs = pairwise([inputs, *[width] * config.blocks])
-            blocks = [ResBlock(*pair, groups, time_width) for pair in pairs]
-            for block in blocks:
-                zeroed(block.conv2)
-            return nn.ModuleList(blocks)
+            return nn.ModuleList(ResBlock(*pair, groups, time_width) for pair in pairs)
 
         self.time_mlp = nn.Sequential(
             nn.Linear(self.base, time_width),
@@ -43,6 +43,7 @@ class PixelUNet(nn.Module):
         self.rise = nn.ModuleList([nn.Identity(), *(Upsample(*p) for p in pairwise(widths[::-1]))])
         self.norm_out = nn.GroupNorm(groups, self.base)
         self.conv_out = zeroed(nn.Conv2d(self.base, outputs, 3, padding=1))
+        start_as_identity(self)
 
     def features(self, x: Tensor, t: Tensor) -> list[Tensor]:
         """What each level of the decoder gives, the coarsest first."""
@@ -65,22 +66,45 @@ class PixelUNet(nn.Module):
 
 
 class PixelDiffusion(Baseline):
-    """A noise predictor for images, which may read others stacked behind the noisy one."""
+    """A denoiser of images, which may read others stacked behind the noisy one.
+
+    Neighbouring pixels are so alike that a schedule made for latents never hides a roof. A model
+    trained on it finds every house in the noisy image, and ignores the plan. So the image is first
+    made fainter, by `config.signal` (Chen, 2023).
+    """
 
     def __init__(self, config: BaselineConfig, conditions: int) -> None:
         super().__init__(config)
         self.unet = PixelUNet(config, (3 + conditions) * self.area, 3 * self.area)
 
-    def eps(self, x: Tensor, t: Tensor, *conditions: Tensor) -> Tensor:
-        stacked = self.joined(x, *conditions).to(self.unet.norm_out.weight.dtype)
-        output = self.unfold(self.unet(stacked, t)).float()
-        return diffusion.eps_from_v(output, x, t) if self.config.prediction == "v" else output
+    def noised(self, image: Tensor, t: Tensor, noise: Tensor) -> Tensor:
+        return diffusion.add_noise(self.config.signal * image, t, noise)
+
+    def mixture(self, t: Tensor) -> tuple[Tensor, Tensor]:
+        """How much of the image, and of the noise, a noised image holds."""
+        signal, sigma = diffusion.signal_and_noise(t)
+        return self.config.signal * signal, sigma
+
+    def stacked(self, x: Tensor, t: Tensor, *conditions: Tensor) -> Tensor:
+        """The network's input, in which `x` has about the same spread at every time."""
+        signal, sigma = self.mixture(t)
+        x = x / torch.hypot(SPREAD * signal, sigma)
+        return self.joined(x, *conditions).to(self.unet.norm_out.weight.dtype)
+
+    def denoised(self, x: Tensor, t: Tensor, *conditions: Tensor) -> Tensor:
+        """The estimate of the clean image."""
+        output = self.unfold(self.unet(self.stacked(x, t, *conditions), t)).float()
+        signal, sigma = self.mixture(t)
+        return output if self.config.prediction == "image" else (x - sigma * output) / signal
 
     def loss(self, image: Tensor, t: Tensor, noise: Tensor, *conditions: Tensor) -> Tensor:
-        """Eq. 7, weighted as `UPDiff.loss` is."""
-        weight = diffusion.signal_and_noise(t)[0] ** -2 if self.config.prediction == "v" else 1
-        predicted = self.eps(diffusion.add_noise(image, t, noise), t, *conditions)
-        return diffusion.noise_loss(predicted, noise, weight)
+        """With `eps`, Eq. 7: an error in ε is that in the image, times signal over noise."""
+        signal, sigma = self.mixture(t)
+        weight = (signal / sigma) ** 2
+        if self.config.prediction == "image":  # the noisiest times, which lay a site out, count too
+            weight = 1 + SPREAD**2 * weight
+        error = self.denoised(self.noised(image, t, noise), t, *conditions) - image
+        return (weight * error**2).mean()
 
 
 class DDPM(PixelDiffusion):
@@ -92,22 +116,29 @@ class DDPM(PixelDiffusion):
     ) -> Tensor:
         passes = iter(range(how.steps + 1))
 
+        def guided(t: Tensor, x: Tensor, pre: Tensor, change: Tensor) -> Tensor:
+            image = self.denoised(x, t, pre, change)
+            if how.guidance == 1:
+                return image
+            return self.denoised(x, t, pre, -torch.ones_like(change)).lerp(image, how.guidance)
+
         def eps(x: Tensor, t: int) -> Tensor:
             how.progress(next(passes) / (how.steps + 1))
             time = torch.tensor([t], device=x.device)
-            raw = self.tiled(lambda x, *site: self.eps(x, time, *site), (x, pre, change), zone)
-            signal, sigma = diffusion.signal_and_noise(time)
-            return (x - signal * clean(x, raw, t).clamp(-1, 1)) / sigma  # pixels have a range
+            image = self.tiled(partial(guided, time), (x, pre, change), zone)
+            signal, sigma = self.mixture(time)
+            return (x - signal * image.clamp(-1, 1)) / sigma
 
-        # The schedule leaves a little of the image at T, and over many pixels that shows its
-        # colour. Pure noise would stand for mid-grey.
-        start = diffusion.add_noise(pre, torch.tensor([diffusion.T - 1], device=pre.device), noise)
-        return SAMPLERS[how.sampler](eps, start, how.steps, torch.Generator().manual_seed(how.seed))
+        # Even at T, a whole tile shows its image's mean colour. Pure noise would stand for grey.
+        start = self.noised(pre, torch.tensor([diffusion.T - 1], device=pre.device), noise)
+        rng = torch.Generator().manual_seed(how.seed)
+        return SAMPLERS[how.sampler](eps, start, how.steps, rng) / self.config.signal
 
 
 class DDPMTraining(Regression):
     model: DDPM
 
     def forward(self, batch: Batch) -> Batch:
-        names = ("post", "t", "noise", "pre", "change")
-        return {"loss": self.model.loss(*(batch[name] for name in names))}
+        change = torch.where(batch["dropped"].view(-1, 1, 1, 1), -1, batch["change"])
+        loss = self.model.loss(batch["post"], batch["t"], batch["noise"], batch["pre"], change)
+        return {"loss": loss}

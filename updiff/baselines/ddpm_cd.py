@@ -10,10 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from updiff import diffusion
 from updiff.baselines.base import Baseline, BaselineConfig, Regression
 from updiff.baselines.ddpm import PixelDiffusion
-from updiff.samplers import clean
 from updiff.training.task import Batch
 
 TIMES = (50, 100, 400)
@@ -74,8 +72,8 @@ class DDPMCD(Baseline):
         passes = []
         for image in (pre, change.expand_as(pre)):
             for t in torch.tensor(TIMES, device=pre.device).split(1):
-                noisy = diffusion.add_noise(image, t, noise).to(pre.dtype)
-                passes.append(self.backbone.unet.features(self.joined(noisy), t))
+                x = self.backbone.stacked(self.backbone.noised(image, t, noise), t)
+                passes.append(self.backbone.unet.features(x, t))
         return [torch.cat(level, dim=1) for level in zip(*passes, strict=True)]
 
     def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
@@ -98,8 +96,8 @@ class BackboneTraining(Regression):
 
     def preview(self, example: Batch) -> list[Tensor]:
         t = torch.full_like(example["t"], TIMES[1])
-        noisy = diffusion.add_noise(example["post"], t, example["noise"])
-        return [noisy, clean(noisy, self.model.backbone.eps(noisy, t), TIMES[1]), example["post"]]
+        noisy = self.model.backbone.noised(example["post"], t, example["noise"])
+        return [noisy, self.model.backbone.denoised(noisy, t), example["post"]]
 
 
 class HeadTraining(Regression):

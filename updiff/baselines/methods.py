@@ -17,14 +17,12 @@ from updiff.training.task import Recipe, Task
 Size = dict[str, Any]  # fields of BaselineConfig
 
 PAPER = Recipe(100_000, 8, 1, save_every=2000, lr=1e-4, warmup=1000, ema=0.999)
-SMALL = Recipe(10_000, 8, 8, 1000, 1e-3, 100, (0.9, 0.99), muon=True, ema=0.995, half=True)
-GAN = {
-    "paper": replace(PAPER, betas=(0.5, 0.9)),
-    "small": replace(SMALL, batch=4, micro_batch=4, betas=(0.5, 0.99), ema=0.99),
-}
+SMALL = Recipe(10_000, 8, 8, 1000, 2e-3, 100, (0.9, 0.99), muon=True, ema=0.995, half=True)
+PAPER_GAN = replace(PAPER, betas=(0.5, 0.9))
+SMALL_GAN = replace(SMALL, batch=4, micro_batch=4, lr=1.2e-3, betas=(0.5, 0.99), ema=0.99)
 EVERY_SIZE: dict[str, Size] = {
     "paper": {"blocks": 2, "groups": 32, "steps": 50, "guidance": 1.0},
-    "small": {"tile": 96, "patch": 2, "prediction": "v", "steps": 20, "guidance": 1.0},
+    "small": {"tile": 96, "patch": 2, "prediction": "image", "steps": 12, "guidance": 1.0},
 }
 
 
@@ -34,7 +32,7 @@ class Method:
     stages: dict[str, Callable[[Any], Task]]  # by the part of the model that each trains
     paper: Size
     small: Size
-    adversarial: bool = False
+    recipes: tuple[Recipe, Recipe] = (PAPER, SMALL)  # for those two sizes
 
     def config(self, preset: str, like: Settings) -> BaselineConfig:
         """It sees a site as `like`, UP-Diff of the same preset, does."""
@@ -43,11 +41,11 @@ class Method:
         return BaselineConfig(**shared | EVERY_SIZE[preset] | own)
 
     def recipe(self, preset: str) -> Recipe:
-        return GAN[preset] if self.adversarial else PAPER if preset == "paper" else SMALL
+        return self.recipes[preset == "small"]
 
 
 VQ_PAPER = {"widths": (128, 256, 512, 512), "codes": 8192}
-VQ_SMALL = {"widths": (32, 64, 96), "codes": 1024}
+VQ_SMALL = {"widths": (32, 64), "codes": 512}
 METHODS = {
     "unet": Method(
         unet.UNet,
@@ -66,17 +64,22 @@ METHODS = {
         {"generator": spade.SPADETraining},
         paper={"widths": (64, 128, 256, 512, 1024, 1024, 1024), "hidden": 128},
         small={"widths": (32, 64, 128, 128), "hidden": 32},
-        adversarial=True,
+        recipes=(PAPER_GAN, SMALL_GAN),
     ),
     "vqvae": Method(vq.VQAutoencoder, {"generator": vq.VQVAETraining}, VQ_PAPER, VQ_SMALL),
     "vqgan": Method(
-        vq.VQAutoencoder, {"generator": vq.VQGANTraining}, VQ_PAPER, VQ_SMALL, adversarial=True
+        vq.VQAutoencoder,
+        {"generator": vq.VQGANTraining},
+        VQ_PAPER,
+        VQ_SMALL,
+        recipes=(PAPER_GAN, replace(SMALL_GAN, lr=4e-4)),
     ),
     "ddpm": Method(
         ddpm.DDPM,
         {"diffusion": ddpm.DDPMTraining},
-        paper={"widths": (128, 128, 256, 256, 512, 512)},
-        small={"widths": (32, 64, 96, 128)},
+        paper={"widths": (128, 128, 256, 256, 512, 512), "signal": 0.25},
+        small={"widths": (32, 64, 96), "signal": 0.5, "tile": 64, "guidance": 2.0},
+        recipes=(PAPER, replace(SMALL, lr=4e-3, ema=0.998)),
     ),
     "ddpm-cd": Method(
         ddpm_cd.DDPMCD,

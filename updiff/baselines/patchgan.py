@@ -42,7 +42,7 @@ class PatchGAN(nn.Module):
     def forward(self, x: Tensor) -> Layers:
         layers = [F.leaky_relu(self.convs[0](x), 0.2)]
         for conv in self.convs[1:]:
-            layers.append(F.leaky_relu(instance_norm(conv(layers[-1])), 0.2))
+            layers.append(F.leaky_relu(F.instance_norm(conv(layers[-1])), 0.2))
         return [*layers, self.score(layers[-1]).float()]
 
 
@@ -56,10 +56,6 @@ class Discriminator(nn.Module):
     def forward(self, image: Tensor, pre: Tensor, change: Tensor) -> list[Layers]:
         x = torch.cat([image, pre, change], dim=1)
         return [net(F.avg_pool2d(x, 2**index)) for index, net in enumerate(self.scales)]
-
-
-def instance_norm(x: Tensor) -> Tensor:
-    return F.group_norm(x, x.shape[1])  # torch's instance_norm would undo the channels-last layout
 
 
 def hinge_loss(real: list[Layers], fake: list[Layers]) -> Tensor:

@@ -1,12 +1,18 @@
-"""SPADE (Park et al., 2019): the site and the plan enter only through the normalisation layers."""
+"""SPADE (Park et al., 2019): the site and the plan steer every normalisation layer."""
 
 from itertools import pairwise
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from updiff.baselines.base import Baseline, BaselineConfig, Regression
-from updiff.baselines.patchgan import Discriminator, Layers, fooling_loss, hinge_loss, instance_norm
+from updiff.baselines.base import Baseline, BaselineConfig, Regression, same_for_each_pixel
+from updiff.baselines.patchgan import (
+    Discriminator,
+    Layers,
+    SpectralConv,
+    fooling_loss,
+    hinge_loss,
+)
 from updiff.perceptual import load_lpips
 from updiff.training.critic import mean_of, without_learning
 from updiff.training.task import Batch
@@ -26,21 +32,27 @@ class AdaptiveNorm(nn.Module):
 
     def forward(self, x: Tensor, layout: Tensor) -> Tensor:
         hidden = self.shared(layout).relu()
-        return instance_norm(x).to(hidden.dtype) * (1 + self.gamma(hidden)) + self.beta(hidden)
+        return (1 + self.gamma(hidden)) * F.instance_norm(x) + self.beta(hidden)
 
 
 class Block(nn.Module):
+    is_block = True  # to --checkpointing
+
     def __init__(self, inputs: int, width: int, layout_width: int, hidden: int) -> None:
         super().__init__()
         self.norm1 = AdaptiveNorm(inputs, layout_width, hidden)
-        self.conv1 = nn.Conv2d(inputs, width, 3, padding=1)
+        self.conv1 = SpectralConv(inputs, width, 3, padding=1)
         self.norm2 = AdaptiveNorm(width, layout_width, hidden)
-        self.conv2 = nn.Conv2d(width, width, 3, padding=1)
-        self.skip = nn.Conv2d(inputs, width, 1, bias=False) if inputs != width else nn.Identity()
+        self.conv2 = SpectralConv(width, width, 3, padding=1)
+        self.skip = None
+        if inputs != width:
+            self.skip_norm = AdaptiveNorm(inputs, layout_width, hidden)
+            self.skip = SpectralConv(inputs, width, 1, bias=False)
 
     def forward(self, x: Tensor, layout: Tensor) -> Tensor:
         h = self.conv1(F.leaky_relu(self.norm1(x, layout), 0.2))
-        return self.skip(x) + self.conv2(F.leaky_relu(self.norm2(h, layout), 0.2))
+        h = self.conv2(F.leaky_relu(self.norm2(h, layout), 0.2))
+        return h + (x if self.skip is None else self.skip(self.skip_norm(x, layout)))
 
 
 class SPADE(Baseline):
@@ -52,6 +64,7 @@ class SPADE(Baseline):
             Block(*pair, layout_width, config.hidden) for pair in pairwise((widths[0], *widths))
         )
         self.out = nn.Conv2d(widths[-1], 3 * self.area, 3, padding=1)
+        same_for_each_pixel(self.out, self.area)
 
     def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
         layouts = [self.joined(pre, change)]

@@ -20,12 +20,14 @@ def double_conv(inputs: int, width: int) -> nn.Sequential:
 class Node(nn.Module):
     """Doubles what comes from below, and joins it with the skips of its own level."""
 
+    is_block = True  # to --checkpointing
+
     def __init__(self, below: int, width: int, skips: int) -> None:
         super().__init__()
         self.up = nn.ConvTranspose2d(below, width, 2, stride=2)
         self.convs = double_conv((skips + 1) * width, width)
 
-    def forward(self, below: Tensor, skips: list[Tensor]) -> Tensor:
+    def forward(self, below: Tensor, *skips: Tensor) -> Tensor:
         return self.convs(torch.cat([*skips, self.up(below)], dim=1))
 
 
@@ -53,7 +55,7 @@ class UNet(Contracting):
     def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
         *skips, x = self.levels(pre, change)
         for node in self.up:
-            x = node(x, [skips.pop()])
+            x = node(x, skips.pop())
         return self.unfold(self.out(x))
 
 
@@ -77,7 +79,7 @@ class NestedUNet(Contracting):
         grid = [[x] for x in self.levels(pre, change)]
         for j in range(1, len(grid)):
             for i in range(len(grid) - j):
-                grid[i].append(self.nodes[f"{i}_{j}"](grid[i + 1][j - 1], grid[i]))
+                grid[i].append(self.nodes[f"{i}_{j}"](grid[i + 1][j - 1], *grid[i]))
         return [self.unfold(out(x)) for out, x in zip(self.outs, grid[0][1:], strict=True)]
 
     def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:

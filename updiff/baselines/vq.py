@@ -1,22 +1,25 @@
 """VQ-VAE (van den Oord et al., 2017) and VQGAN (Esser et al., 2021): one network, two losses."""
 
+from typing import cast
+
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from updiff.baselines.base import Baseline, BaselineConfig, Regression
+from updiff.baselines.base import Baseline, BaselineConfig, Regression, same_for_each_pixel
 from updiff.baselines.patchgan import Discriminator, fooling_loss, hinge_loss
 from updiff.config import VAEConfig
+from updiff.layers import start_as_identity
 from updiff.perceptual import load_lpips
 from updiff.training.critic import idle, without_learning
 from updiff.training.task import Batch
 from updiff.vae import Decoder, Encoder
 
-CODE_WIDTH = 8
+CODE_WIDTH = 4
 COMMITMENT = 0.25
-ADVERSARIAL = 0.8  # the adversarial gradient's size, beside that of the reconstruction's
-PLAIN_EXAMPLES = 4000  # VQGAN learns from the first by their pixels alone
+ADVERSARIAL = 0.2  # the adversarial gradient's size, beside that of the reconstruction's
+PLAIN_EXAMPLES = 3000  # VQGAN learns from the first by their pixels alone
 
 
 class Codebook(nn.Module):
@@ -55,6 +58,13 @@ class VQAutoencoder(Baseline):
         self.encoder = Encoder(shape, 4 * self.area, CODE_WIDTH)
         self.codebook = Codebook(config.codes)
         self.decoder = Decoder(shape, CODE_WIDTH, 3 * self.area)
+        same_for_each_pixel(self.decoder.conv_out, self.area)
+        start_as_identity(self)
+        # Left at random, these make all latents alike, and the first steps use only a few codes.
+        for mix in (self.encoder.mix, self.decoder.mix):
+            nn.init.dirac_(mix.weight)
+        for conv in (self.encoder.conv_out, self.encoder.mix, self.decoder.mix):
+            nn.init.zeros_(cast(Tensor, conv.bias))
 
     def translate(self, pre: Tensor, change: Tensor) -> tuple[Tensor, Batch]:
         codes, losses = self.codebook(self.encoder(self.joined(pre, change)))

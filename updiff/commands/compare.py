@@ -11,36 +11,37 @@ from updiff.commands.common import Parser, number
 
 
 def parser() -> Parser:
-    parser = Parser(description=__doc__)
+    parser, count = Parser(description=__doc__), number(int, 1)
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="ROOT", help="pairs at 0.5 m a pixel")
     add("--out", type=Path, required=True, metavar="DIR", help="for models, predictions and report")
-    add("--minutes", type=number(float, 0), default=15, metavar="M", help="a method (default: 15)")
-    add("--jobs", type=number(int, 1), default=1, metavar="N", help="methods that share the cores")
+    add("--minutes", type=number(float, 0), default=15.0, metavar="M", help="a method's (15)")
+    add("--jobs", type=count, default=1, metavar="N", help="methods that run at once (1)")
+    add("--views", type=count, default=256, metavar="N", help="that UP-Diff encodes (256)")
     add("--split", default="test", help="to score on (default: test)")
     add("--seed", type=number(int, 0), default=0, metavar="N", help="default: 0")
-    add("--sd", help="a local copy of the autoencoder that UP-Diff's views are encoded with")
+    add("--sd", help="a local copy of the autoencoder that UP-Diff encodes with")
     parser.add_hardware()
     return parser
 
 
 def compare(args: argparse.Namespace) -> None:
     from updiff.baselines.compare import Comparison
+    from updiff.devices import PRECISIONS, pick_device, pick_dtype
+    from updiff.files import write_text
+    from updiff.training.run import claimed
 
-    def given(*names: str) -> list[str]:
-        return [f"--{name}={value}" for name in names if (value := getattr(args, name))]
-
-    def score(folders: list[Path], report: Path) -> None:
-        options = given("data", "split", "device", "precision")
-        evaluate.main(
-            [*options, f"--out={report}", "--pred", *(str(f.absolute()) for f in folders)]
-        )
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    hardware = given("device", "precision")
-    passed_on = {"train": hardware + given("sd"), "sample": hardware}
-    shared = (args.data, args.out, args.minutes, args.jobs, args.split, args.seed)
-    Comparison(*shared, passed_on).run(score)
+    device = pick_device(args.device)
+    dtype = pick_dtype(device, args.precision)
+    args.device, args.precision = str(device), next(k for k, v in PRECISIONS.items() if v == dtype)
+    comparison, report = Comparison(**vars(args)), args.out / "report"
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the jobs, as Ctrl-C does
+    with claimed(args.out, comparison.identity()):
+        folders = [str(folder.absolute()) for folder in comparison.run()]
+        shared = [f"--{k}={getattr(args, k)}" for k in ("data", "split", "device", "precision")]
+        evaluate.main([*shared, f"--out={report}", "--pred", *folders])
+        write_text(report / "budget.md", comparison.spent())
+        print(comparison.spent())
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -25,6 +25,7 @@ def parser() -> Parser:
     add("--out", type=Path, metavar="MODEL", help="default: runs/METHOD-DATASET-PRESET")
     add("--steps", type=count, metavar="N", help="the last step of each stage that runs")
     add("--minutes", type=number(float, 0), metavar="M", help="end each stage after this long")
+    add("--budget", type=number(float, 0), metavar="M", help="the same, but over all its runs")
     add("--save-every", type=count, metavar="N", help="steps between saves, each with validation")
     add("--seed", type=number(int, 0), metavar="N", help="default: 0")
     add("--batch", type=count, metavar="N", help="examples in a step, over all ranks")

@@ -11,12 +11,22 @@ from updiff.errors import InputError
 from updiff.ranks import Ranks
 from updiff.training.fetch import fetch
 from updiff.training.loop import Trainer
-from updiff.training.recipes import Course, Options, course_of
+from updiff.training.recipes import Course, JudgeCourse, Options, PaperCourse, SmallCourse
 from updiff.training.run import Stage, claimed
 from updiff.training.stages import use_checkpointing
 
 IDENTITY = ("method", "preset", "dataset", "sd", "seed", "batch", "views")  # a run keeps these
 ADJUSTABLE = ("steps", "save_every", "batch", "lr", "micro_batch")  # of a recipe
+
+
+def kind_of_course(options: Options) -> type[Course]:
+    if options.method == "updiff":
+        return PaperCourse if options.preset == "paper" else SmallCourse
+    if options.method == "dminet":
+        return JudgeCourse
+    from updiff.baselines.course import BaselineCourse
+
+    return BaselineCourse
 
 
 def read_splits(options: Options, ranks: Ranks) -> list[list[data.Scene]]:
@@ -59,6 +69,12 @@ def train_part(course: Course, part: str, splits: list[list[data.Scene]]) -> Non
                 raise InputError(f"{options.out}: {message}; name another --out")
             ranks.say(message)
             return
+    stage = Stage(options.out, options.method, part)
+    spent = stage.has_spent(options.budget)
+    ranks.wait()  # all have looked before any saves
+    if spent:
+        ranks.say(f"{part}: has spent its budget")
+        return
     chosen = {name: value for name in ADJUSTABLE if (value := getattr(options, name))}
     train, *val = course.examples(part, splits)
     torch.manual_seed(options.seed)
@@ -66,12 +82,12 @@ def train_part(course: Course, part: str, splits: list[list[data.Scene]]) -> Non
     if checkpoints_blocks(options, ranks.device):
         use_checkpointing(task)
     trainer = Trainer(task, replace(course.recipe(part), **chosen), ranks, course.dtype)
-    stage = Stage(options.out, options.method, part)
-    trainer.fit(train, val[0] if val else None, stage, options.minutes)
+    minutes = min(options.minutes, options.budget - stage.seconds() / 60)
+    trainer.fit(train, val[0] if val else None, stage, minutes)
 
 
 def train(options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
-    course, started = course_of(options, ranks, dtype), options.out / "config.json"
+    course, started = kind_of_course(options)(options, ranks, dtype), options.out / "config.json"
     parts, splits = chosen_parts(course), read_splits(options, ranks)
     identity = {name: getattr(options, name) for name in IDENTITY}
     identity["data"] = data.fingerprint(splits[0])

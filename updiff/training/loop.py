@@ -2,12 +2,12 @@
 
 import math
 import signal
-import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from itertools import count
+from time import monotonic
 
 import numpy as np
 import torch
@@ -131,7 +131,7 @@ class Trainer:
             stage.rewind_log(learner.step)
             if learner.step:  # a kill may have come between the state and the part
                 stage.export(learner)
-        deadline, overflows = time.monotonic() + 60 * minutes, 0
+        deadline, overflows = monotonic() + 60 * minutes, 0
         source = batches(train, recipe, learner.step, ranks)
         bar = tqdm(
             None,
@@ -144,7 +144,7 @@ class Trainer:
         with bar, deferred_signals() as signals:
             while learner.step < recipe.steps:
                 measured = self.accumulate(next(source))
-                values = self.total(measured, stop=bool(signals), late=time.monotonic() > deadline)
+                values = self.total(measured, stop=bool(signals), late=monotonic() > deadline)
                 stop, late = values.pop("stop"), values.pop("late")
                 overflows = 0 if math.isfinite(values["loss"]) else overflows + 1
                 if overflows > (FP16_OVERFLOWS if learner.scaler.is_enabled() else 0):

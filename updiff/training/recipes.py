@@ -3,20 +3,18 @@
 import math
 import shutil
 from dataclasses import asdict, dataclass, replace
-from itertools import pairwise
 from pathlib import Path
 
 import torch
 
 from updiff import checkpoint, weights
-from updiff.baselines import methods
 from updiff.checkpoint import Manifest
 from updiff.config import SD_14, Config, Settings, preset
 from updiff.data import Scene
 from updiff.decoder import LightDecoder
 from updiff.errors import InputError
 from updiff.evaluation.dminet import DMINet
-from updiff.layers import ResBlock, zeroed
+from updiff.layers import start_as_identity, zeroed
 from updiff.model import UPDiff
 from updiff.perceptual import load_lpips
 from updiff.ranks import Ranks
@@ -53,6 +51,7 @@ class Options:
     sd: str | None = None
     steps: int | None = None
     minutes: float = math.inf
+    budget: float = math.inf
     save_every: int | None = None
     seed: int = 0
     batch: int | None = None
@@ -146,11 +145,9 @@ class SmallCourse(Course):
 
 
 def from_scratch(config: Config) -> weights.Tensors:
-    """A small denoiser's first weights. Each residual block starts as the identity."""
+    """A small denoiser's first weights."""
     model = UPDiff(config)
-    for module in model.unet.modules():
-        if isinstance(module, ResBlock):
-            zeroed(module.conv2)
+    start_as_identity(model.unet)
     zeroed(model.unet.conv_out)
     return {k: v for k, v in model.state_dict().items() if k.startswith(("unet.", "layout."))}
 
@@ -167,33 +164,3 @@ class JudgeCourse(Course):
 
     def examples(self, part: str, splits: list[list[Scene]]) -> list[Examples]:
         return [detection_examples(scenes, self.config, self.options.seed) for scenes in splits]
-
-
-class BaselineCourse(Course):
-    config: methods.BaselineConfig
-
-    def __init__(self, options: Options, ranks: Ranks, dtype: torch.dtype) -> None:
-        super().__init__(options, ranks, dtype)
-        self.method = methods.METHODS[options.method]
-        self.config = self.method.config(options.preset, like=self.config)
-        self.parts = {part: part for part in self.method.stages}
-        self.builds_on = {later: earlier for earlier, later in pairwise(self.parts)}
-
-    def recipe(self, part: str) -> Recipe:
-        return self.method.recipe(self.options.preset)
-
-    def task(self, part: str) -> Task:
-        out, model = self.options.out, self.method.network(self.config)
-        if part in self.builds_on:
-            manifest = Manifest.read(out, self.options.method)
-            manifest.require([self.builds_on[part]], out)
-            earlier = weights.read(out / f"{self.builds_on[part]}.safetensors")
-            model.load_state_dict(model.state_dict() | earlier)
-        return self.method.stages[part](model)
-
-
-def course_of(options: Options, ranks: Ranks, dtype: torch.dtype) -> Course:
-    kinds = {"updiff": PaperCourse if options.preset == "paper" else SmallCourse}
-    return (kinds | {"dminet": JudgeCourse}).get(options.method, BaselineCourse)(
-        options, ranks, dtype
-    )

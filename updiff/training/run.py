@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import filelock
@@ -54,6 +55,18 @@ class Stage:
         self.folder, self.method, self.part = folder, method, part
         self.state = folder / "training" / f"{part}.safetensors"
         self.log = folder / "training" / f"{part}.jsonl"
+        self.clock = folder / "training" / f"{part}.seconds"
+        self.began = monotonic() - self.saved_seconds()
+
+    def saved_seconds(self) -> float:
+        """What the saved work took, its preparation included. Work that a kill lost is free."""
+        return float(self.clock.read_text()) if self.clock.exists() and self.state.exists() else 0
+
+    def seconds(self) -> float:
+        return monotonic() - self.began
+
+    def has_spent(self, minutes: float) -> bool:
+        return self.saved_seconds() > 60 * minutes
 
     def saved_step(self) -> int:
         if not self.state.exists():
@@ -85,6 +98,7 @@ class Stage:
             )
         weights.write(state, self.state)
         self.export(learner)
+        write_text(self.clock, f"{self.seconds()}\n")
 
     def export(self, learner: Learner) -> None:
         product = learner.task.product() | learner.average

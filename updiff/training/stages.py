@@ -47,7 +47,7 @@ def paper_examples(scenes: list[Scene], config: Settings, seed: int) -> Examples
 def use_checkpointing(model: nn.Module) -> None:
     """Compute each block again in the backward pass, rather than keep what is inside it."""
     for module in model.modules():
-        if isinstance(module, ResBlock | Transformer):
+        if isinstance(module, ResBlock | Transformer) or getattr(module, "is_block", False):
             module.forward = partial(checkpoint, module.forward, use_reentrant=False)  # type: ignore[method-assign]
 
 
