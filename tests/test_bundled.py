@@ -1,11 +1,9 @@
 """What ships: the trained model, its judge and its example. They are model folders of format 1."""
 
 import numpy as np
-import torch
 from PIL import Image
 
 import updiff
-from tests.standins import ROOT
 from updiff import images
 from updiff.checkpoint import BUNDLED
 from updiff.commands import sample
@@ -33,11 +31,3 @@ def test_no_arguments_write_a_sheet(tmp_path, monkeypatch):
 
 def test_the_model_fits_its_budget():
     assert sum(path.stat().st_size for path in (BUNDLED / "model").iterdir()) < 30e6
-
-
-def test_a_folder_of_format_1_still_gives_its_image():
-    folder = ROOT / "tests" / "format1"
-    noise = torch.linspace(-2, 2, 4 * 8 * 8).view(4, 8, 8)
-    model = updiff.load(folder, "cpu", "fp32")
-    result = model.predict(folder / "site.png", folder / "plan.png", noise=noise)
-    assert abs(np.asarray(result, int) - images.read_photo(folder / "expected.png")).max() <= 1

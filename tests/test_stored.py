@@ -1,0 +1,40 @@
+"""Files that a release wrote, which every later version must open. Never make them again."""
+
+import numpy as np
+import pytest
+import torch
+
+import updiff
+from tests.standins import ROOT
+from updiff import config, images, weights
+from updiff.baselines.methods import METHODS
+from updiff.predictor import read_generator
+from updiff.training.optim import Learner
+
+FORMAT_1 = ROOT / "tests" / "format1"
+
+
+def error_of(folder, noise):
+    model = updiff.load(folder, "cpu", "fp32")
+    result = model.predict(FORMAT_1 / "site.png", FORMAT_1 / "plan.png", noise=noise)
+    return abs(np.asarray(result, int) - images.read_photo(folder / "expected.png")).max()
+
+
+def test_a_folder_of_format_1_still_gives_its_image():
+    assert error_of(FORMAT_1, torch.linspace(-2, 2, 4 * 8 * 8).view(4, 8, 8)) <= 1
+
+
+@pytest.mark.parametrize("method", config.BASELINES)
+def test_a_baseline_of_format_1_still_gives_its_image(method):
+    noise = torch.linspace(-2, 2, 3 * 64 * 64).view(3, 64, 64).mul(100).sin()
+    assert error_of(FORMAT_1 / "baselines" / method, noise) <= 1
+
+
+def test_a_checkpoint_of_format_1_is_restored_whole():
+    folder, method = FORMAT_1 / "baselines" / "unet", METHODS["unet"]
+    task = method.stages["generator"](read_generator(folder).float().requires_grad_())
+    learner = Learner(task, method.recipe("small"), torch.device("cpu"), torch.float32)
+    stored = weights.read(folder / "state.safetensors")
+    learner.restore(stored)
+    torch.testing.assert_close(learner.state(), stored, rtol=0, atol=0)
+    assert {key.rpartition("/")[2] for key in stored} > {"momentum", "exp_avg", "step"}
