@@ -8,6 +8,7 @@ import json
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ from PIL import Image
 
 import updiff
 from benchmarks.common import run
-from updiff import images
+from updiff import data, images
 from updiff.commands.predictions import EXAMPLE_PLAN, EXAMPLE_SITE
 from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
 from updiff.planner.studio import Studio
@@ -84,11 +85,10 @@ def large_site(folder: Path) -> None:
 def training(root: Path, folder: Path) -> None:
     device = pick_device()
     ranks, dtype = Ranks(device), pick_dtype(device)
-    small = recipes.Run(
-        recipes.Options("levir", folder, root, preset="small", views=64), ranks, dtype
-    )
-    small.start_model()
-    recipe, examples = recipes.SMALL, small.examples("diffusion")[0]
+    options, splits = recipes.Options("levir", folder, views=64), [data.find_scenes(root, "train")]
+    small = recipes.SmallCourse(replace(options, preset="small"), ranks, dtype)
+    small.start()
+    recipe, (examples,) = recipes.SMALL, small.examples("diffusion", splits)
     trainer = loop.Trainer(small.task("diffusion"), recipe, ranks, dtype)
 
     def load() -> loop.Pieces:
@@ -104,9 +104,7 @@ def training(root: Path, folder: Path) -> None:
     timed("small: loading a batch", load)
     timed("small: a training step", step)
     timed("small: a save", lambda: Stage(folder, "updiff", "diffusion").save(trainer.learner))
-    paper = recipes.Run(recipes.Options("levir", folder, root), ranks, dtype).examples("diffusion")[
-        0
-    ]
+    (paper,) = recipes.PaperCourse(options, ranks, dtype).examples("diffusion", splits)
     timed("paper: loading a batch of 8, in one thread", lambda: paper.batch(range(8)))
 
 

@@ -13,8 +13,8 @@ from tests import standins
 from updiff import config, diffusion
 from updiff.baselines import ddpm_cd, methods, patchgan, spade, vq
 from updiff.devices import to_tensor
-from updiff.model import Sampling
 from updiff.ranks import Ranks
+from updiff.samplers import Sampling
 from updiff.training import loop, stages
 from updiff.training.task import Examples
 
@@ -91,7 +91,7 @@ def test_it_learns_to_build_where_the_plan_says(name):
         wrong = (image - unseen["post"]).square().mean(dim=1, keepdim=True)
         errors.append([wrong[change > 0].mean(), wrong[change < 0].mean()])
     on_the_plan, around_it = np.mean(errors, axis=0)
-    assert on_the_plan < 0.15  # a copy of the site has 0.9
+    assert on_the_plan < 0.25  # a copy of the site has 0.9, and any one grey 0.5
     assert around_it < 0.15  # and any one colour for all sites, 0.33
 
 

@@ -145,6 +145,24 @@ def test_one_command_trains_samples_and_scores_all_eight(
     assert "minutes was 1e-05" in refused(command_line.main, *arguments, "--minutes=5")
 
 
+@pytest.mark.parametrize(
+    "options, views",
+    [
+        ("--device cpu --precision bf16 --jobs 2", 240),
+        ("--device cpu --precision fp32 --jobs 2", 60),
+        ("--device cpu --precision fp32 --minutes 20", 160),
+        ("--device cpu --precision fp32 --minutes 0", 1),
+        ("--device cpu --precision bf16 --minutes 600", 2048),
+        ("--device cuda:0 --precision fp16", 2048),
+        ("--device cpu --precision fp32 --views 500", 500),
+    ],
+)
+def test_updiff_encodes_no_more_views_than_its_budget_affords(options, views, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    parsed = command_line.parser().parse_args(["--data=a", "--out=b", *options.split()])
+    assert compare.Comparison(**vars(parsed)).encoded_views() == views
+
+
 @pytest.fixture
 def only_unet(monkeypatch):
     monkeypatch.setattr(compare, "SHARES", {"unet": compare.SHARES["unet"]})

@@ -75,20 +75,8 @@ def test_two_ranks_give_the_gradient_of_one_with_the_joined_batch(
 
 @pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.full)])
 def test_a_killed_rank_ends_the_others_and_the_rerun_is_bit_identical(options, tmp_path, count):
-    options += [
-        "--preset",
-        "small",
-        "--stage",
-        "diffusion",
-        "--views",
-        "4",
-        "--batch",
-        "3",
-        "--steps",
-        "12",
-        "--save-every",
-        "3",
-    ]
+    options += ["--preset", "small", "--stage", "diffusion", "--views", "4", "--batch", "3"]
+    options += ["--steps", "12", "--save-every", "3"]
     log = tmp_path / "broken" / "training" / "diffusion.jsonl"
     *survivors, victim = start_nodes([*options, "--out", str(tmp_path / "broken")], count)
     while victim.poll() is None and not (log.exists() and '"step": 4' in log.read_text()):

@@ -1,8 +1,5 @@
 """UP-Diff: the parts put together, its loss, and the path from noise to an image."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -12,7 +9,7 @@ from updiff.config import LATENT_STRIDE, Config
 from updiff.decoder import LightDecoder
 from updiff.layers import repeat_to
 from updiff.layout import LayoutEncoder
-from updiff.samplers import SAMPLERS
+from updiff.samplers import Eps, Sampling
 from updiff.text import LENGTH, PROMPTS
 from updiff.tiles import blend, cover, cut
 from updiff.unet import Condition, UNet
@@ -20,14 +17,6 @@ from updiff.vae import Autoencoder
 
 BATCH_PIXELS = 512 * 512 * 2  # tiles are denoised together up to about this area
 DECODED_TILE = 64  # latent cells
-
-
-class Sampling(NamedTuple):
-    sampler: str
-    steps: int
-    guidance: float
-    seed: int = 0
-    progress: Callable[[float], object] = lambda fraction: None
 
 
 class UPDiff(nn.Module):
@@ -69,7 +58,7 @@ class UPDiff(nn.Module):
         z = diffusion.add_noise(z0, t, noise)
         return diffusion.noise_loss(self.eps(z, t, condition), noise, weight)
 
-    def guided(self, pre: Tensor, change: Tensor, scale: float) -> Callable[[Tensor, int], Tensor]:
+    def guided(self, pre: Tensor, change: Tensor, scale: float) -> Eps:
         """ε for a batch of tiles, pushed away from the negative side. Encodes the layout once."""
         sides = 1 if scale == 1 else 2
         negative = torch.arange(sides * len(pre), device=pre.device) >= len(pre)
@@ -100,14 +89,12 @@ class UPDiff(nn.Module):
             )
             for batch in batches
         ]
-        passes = iter(range(how.steps + 1))
 
         def eps(z: Tensor, t: int) -> Tensor:
-            how.progress(next(passes) / (how.steps + 1))
             parts = (f(cut(z, batch), t) for f, batch in zip(predictors, batches, strict=True))
             return blend((tile for part in parts for tile in part), boxes, like=z)
 
-        return SAMPLERS[how.sampler](eps, z, how.steps, torch.Generator().manual_seed(how.seed))
+        return how.run(eps, z)
 
     def decode(self, z: Tensor, pre: Tensor, change: Tensor) -> Tensor:
         z = z.to(pre.dtype)

@@ -16,10 +16,11 @@ from updiff.config import BASELINES, LATENT_STRIDE, MIN_MARGIN, SAMPLER_NAMES
 from updiff.devices import pick_device, pick_dtype, to_pixels, to_tensor
 from updiff.diffusion import T
 from updiff.errors import InputError
-from updiff.model import Sampling, UPDiff
+from updiff.model import UPDiff
 from updiff.noise import noise_field
 from updiff.planner.rebuild import Picture, rebuilder
 from updiff.planner.site import open_site
+from updiff.samplers import Sampling
 
 if TYPE_CHECKING:
     from updiff.baselines.base import Baseline

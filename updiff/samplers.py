@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import count, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -81,3 +82,23 @@ def dpm_plus_plus(eps: Eps, z: Tensor, steps: int, rng: torch.Generator) -> Tens
 
 
 SAMPLERS = {"ddpm": ddpm, "ddim": ddim, "plms": plms, "dpm++": dpm_plus_plus}
+
+
+class Sampling(NamedTuple):
+    """The choices for one image."""
+
+    sampler: str
+    steps: int
+    guidance: float
+    seed: int = 0
+    progress: Callable[[float], object] = lambda fraction: None
+
+    def run(self, eps: Eps, z: Tensor) -> Tensor:
+        passes = count()
+
+        def reported(z: Tensor, t: int) -> Tensor:
+            self.progress(next(passes) / (self.steps + 1))  # PLMS makes one pass more
+            return eps(z, t)
+
+        rng = torch.Generator().manual_seed(self.seed)
+        return SAMPLERS[self.sampler](reported, z, self.steps, rng)

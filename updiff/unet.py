@@ -31,6 +31,10 @@ def time_features(t: Tensor, width: int) -> Tensor:
     return torch.cat([angles.cos(), angles.sin()], dim=1)
 
 
+def time_mlp(inputs: int, width: int) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+
+
 class Transformer(nn.Module):
     def __init__(self, width: int, config: UNetConfig, layout_width: int) -> None:
         super().__init__()
@@ -93,9 +97,7 @@ class UNet(nn.Module):
             transformer = Transformer(width, config, layout_width) if attends else None
             return Block(ResBlock(inputs, width, config.groups, time_width), transformer)
 
-        self.time_mlp = nn.Sequential(
-            nn.Linear(base, time_width), nn.SiLU(), nn.Linear(time_width, time_width), nn.SiLU()
-        )
+        self.time_mlp = time_mlp(base, time_width)
         self.conv_in = nn.Conv2d(LATENT_CHANNELS + hint_channels, base, 3, padding=1)
 
         self.down, skips = nn.ModuleList(), [base]

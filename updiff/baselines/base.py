@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.config import Settings
-from updiff.model import Sampling
+from updiff.samplers import Sampling
 from updiff.tiles import blend, cover, cut
 from updiff.training.task import Batch, Task
 
@@ -70,12 +70,6 @@ def same_for_each_pixel(conv: nn.Conv2d, area: int) -> None:
 
 class Regression(Task):
     """The mean absolute error of the pixels."""
-
-    model: Baseline
-
-    def __init__(self, model: Baseline) -> None:
-        super().__init__()
-        self.model = model
 
     def forward(self, batch: Batch) -> Batch:
         image = self.model(batch["pre"], batch["change"], batch["noise"])

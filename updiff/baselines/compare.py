@@ -1,5 +1,6 @@
 """Training every method for the same time and sampling it, through the commands themselves."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from updiff import data
 from updiff.baselines.methods import METHODS
 from updiff.errors import InputError
 from updiff.evaluation.report import table
+from updiff.training.recipes import Options
 from updiff.training.run import Stage
 
 # Each method's stages, with the part that each trains and its share of the time.
@@ -25,6 +27,7 @@ SHARES = {
 }
 SHARES["updiff"] = [("vae", "decoder", 0.6), ("diffusion", "diffusion", 0.4)]  # the first encodes
 ENDLESS = 10**7  # steps; the budget ends each stage
+BF16_VIEWS, OTHER_VIEWS = 16, 4  # what a core encodes in about a fifth of a minute
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Comparison:
     out: Path
     minutes: float
     jobs: int
-    views: int
+    views: int | None
     split: str
     seed: int
     sd: str | None
@@ -46,6 +49,12 @@ class Comparison:
     @property
     def threads(self) -> int:
         return max(1, torch.get_num_threads() // self.jobs)
+
+    def encoded_views(self) -> int:
+        """Unless told otherwise, as many as leave UP-Diff most of its time to train in."""
+        rate = BF16_VIEWS if self.precision == "bf16" else OTHER_VIEWS
+        affordable = rate * self.threads * self.minutes if self.device == "cpu" else Options.views
+        return self.views or math.ceil(min(max(affordable, 1), Options.views))
 
     def identity(self) -> dict[str, object]:
         """What must be the same for a second command to carry this comparison on."""
@@ -74,7 +83,8 @@ class Comparison:
     def call(self, method: str, command: str, /, **options: object) -> None:
         if self.stopping.is_set():
             raise KeyboardInterrupt
-        print(f"{method}: {command} {options.get('stage', '')}".strip(), flush=True)
+        # One write, so that two jobs never share a line.
+        print(f"{method}: {command} {options.get('stage', '')}\n", end="", flush=True)
         options |= {name: getattr(self, name) for name in ("data", "seed", "device", "precision")}
         arguments = [f"--{name}={value}" for name, value in options.items() if value is not None]
         self.launch([command, *arguments], self.out / "training" / f"{method}.log")
@@ -84,7 +94,7 @@ class Comparison:
         model, predictions = self.out / "models" / method, self.out / "predictions" / method
         options = {"method": method, "dataset": "levir", "preset": "small", "steps": ENDLESS}
         if method == "updiff":
-            options |= {"views": self.views, "sd": self.sd}
+            options |= {"views": self.encoded_views(), "sd": self.sd}
         for name, part, share in SHARES[method]:
             budget = share * self.minutes
             if not Stage(model, method, part).has_spent(budget):

@@ -8,12 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff import diffusion
-from updiff.baselines.base import Baseline, BaselineConfig, Regression
+from updiff.baselines.base import Baseline, BaselineConfig
 from updiff.layers import ResBlock, Upsample, start_as_identity, zeroed
-from updiff.model import Sampling
-from updiff.samplers import SAMPLERS
-from updiff.training.task import Batch
-from updiff.unet import time_features
+from updiff.samplers import Sampling
+from updiff.training.task import Batch, Task
+from updiff.unet import time_features, time_mlp
 from updiff.vae import SelfAttention
 
 SPREAD = 0.5  # about that of an image in [-1, 1]
@@ -29,12 +28,7 @@ class PixelUNet(nn.Module):
             pairs = pairwise([inputs, *[width] * config.blocks])
             return nn.ModuleList(ResBlock(*pair, groups, time_width) for pair in pairs)
 
-        self.time_mlp = nn.Sequential(
-            nn.Linear(self.base, time_width),
-            nn.SiLU(),
-            nn.Linear(time_width, time_width),
-            nn.SiLU(),
-        )
+        self.time_mlp = time_mlp(self.base, time_width)
         self.enter = nn.ModuleList([nn.Conv2d(inputs, self.base, 3, padding=1)])
         self.enter.extend(nn.Conv2d(*pair, 3, stride=2, padding=1) for pair in pairwise(widths))
         self.down = nn.ModuleList(level(width, width) for width in widths)
@@ -114,8 +108,6 @@ class DDPM(PixelDiffusion):
     def generate(
         self, pre: Tensor, change: Tensor, noise: Tensor, zone: Tensor, how: Sampling
     ) -> Tensor:
-        passes = iter(range(how.steps + 1))
-
         def guided(t: Tensor, x: Tensor, pre: Tensor, change: Tensor) -> Tensor:
             image = self.denoised(x, t, pre, change)
             if how.guidance == 1:
@@ -123,7 +115,6 @@ class DDPM(PixelDiffusion):
             return self.denoised(x, t, pre, -torch.ones_like(change)).lerp(image, how.guidance)
 
         def eps(x: Tensor, t: int) -> Tensor:
-            how.progress(next(passes) / (how.steps + 1))
             time = torch.tensor([t], device=x.device)
             image = self.tiled(partial(guided, time), (x, pre, change), zone)
             signal, sigma = self.mixture(time)
@@ -131,11 +122,10 @@ class DDPM(PixelDiffusion):
 
         # Even at T, a whole tile shows its image's mean colour. Pure noise would stand for grey.
         start = self.noised(pre, torch.tensor([diffusion.T - 1], device=pre.device), noise)
-        rng = torch.Generator().manual_seed(how.seed)
-        return SAMPLERS[how.sampler](eps, start, how.steps, rng) / self.config.signal
+        return how.run(eps, start) / self.config.signal
 
 
-class DDPMTraining(Regression):
+class DDPMTraining(Task):
     model: DDPM
 
     def forward(self, batch: Batch) -> Batch:

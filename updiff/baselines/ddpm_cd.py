@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from updiff.baselines.base import Baseline, BaselineConfig, Regression
 from updiff.baselines.ddpm import PixelDiffusion
-from updiff.training.task import Batch
+from updiff.training.task import Batch, Task
 
 TIMES = (50, 100, 400)
 
@@ -80,7 +80,7 @@ class DDPMCD(Baseline):
         return self.unfold(self.head(self.features(pre, change, noise)))
 
 
-class BackboneTraining(Regression):
+class BackboneTraining(Task):
     """Stage 1: Eq. 7 with no condition, on images of either date."""
 
     model: DDPMCD

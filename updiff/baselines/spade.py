@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from updiff.baselines.base import Baseline, BaselineConfig, Regression, same_for_each_pixel
+from updiff.baselines.base import Baseline, BaselineConfig, same_for_each_pixel
 from updiff.baselines.patchgan import (
     Discriminator,
     Layers,
@@ -15,7 +15,7 @@ from updiff.baselines.patchgan import (
 )
 from updiff.perceptual import load_lpips
 from updiff.training.critic import mean_of, without_learning
-from updiff.training.task import Batch
+from updiff.training.task import Batch, Task
 
 SCALES = 2
 MATCHING, PERCEPTUAL = 10.0, 10.0  # weights, beside the adversarial loss's 1
@@ -85,7 +85,7 @@ def feature_matching(fake: list[Layers], real: list[Layers]) -> Tensor:
     return mean_of(distances)  # type: ignore[arg-type]
 
 
-class SPADETraining(Regression):
+class SPADETraining(Task):
     def __init__(self, model: Baseline) -> None:
         super().__init__(model)
         self.discriminator = Discriminator(model.config.widths[0], SCALES)

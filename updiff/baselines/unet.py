@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from updiff.baselines.base import Baseline, BaselineConfig, Regression
-from updiff.training.task import Batch
+from updiff.baselines.base import Baseline, BaselineConfig
+from updiff.training.task import Batch, Task
 
 
 def double_conv(inputs: int, width: int) -> nn.Sequential:
@@ -86,7 +86,7 @@ class NestedUNet(Contracting):
         return self.images(pre, change)[-1]
 
 
-class DeepSupervision(Regression):
+class DeepSupervision(Task):
     model: NestedUNet
 
     def forward(self, batch: Batch) -> Batch:

@@ -7,13 +7,13 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from updiff.baselines.base import Baseline, BaselineConfig, Regression, same_for_each_pixel
+from updiff.baselines.base import Baseline, BaselineConfig, same_for_each_pixel
 from updiff.baselines.patchgan import Discriminator, fooling_loss, hinge_loss
 from updiff.config import VAEConfig
 from updiff.layers import start_as_identity
 from updiff.perceptual import load_lpips
 from updiff.training.critic import idle, without_learning
-from updiff.training.task import Batch
+from updiff.training.task import Batch, Task
 from updiff.vae import Decoder, Encoder
 
 CODE_WIDTH = 4
@@ -78,7 +78,7 @@ def quantisation_loss(losses: Batch) -> Tensor:
     return losses["codebook"] + COMMITMENT * losses["commitment"]
 
 
-class VQVAETraining(Regression):
+class VQVAETraining(Task):
     model: VQAutoencoder
 
     def forward(self, batch: Batch) -> Batch:
@@ -96,7 +96,7 @@ def adaptive_weight(reconstruction: Tensor, adversarial: Tensor, last: Tensor) -
     return (first / (second + 1e-4)).clamp(max=1e4)
 
 
-class VQGANTraining(Regression):
+class VQGANTraining(Task):
     model: VQAutoencoder
 
     def __init__(self, model: Baseline) -> None:

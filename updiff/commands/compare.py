@@ -17,7 +17,7 @@ def parser() -> Parser:
     add("--out", type=Path, required=True, metavar="DIR", help="for models, predictions and report")
     add("--minutes", type=number(float, 0), default=15.0, metavar="M", help="a method's (15)")
     add("--jobs", type=count, default=1, metavar="N", help="methods that run at once (1)")
-    add("--views", type=count, default=256, metavar="N", help="that UP-Diff encodes (256)")
+    add("--views", type=count, metavar="N", help="that UP-Diff encodes (default: by its budget)")
     add("--split", default="test", help="to score on (default: test)")
     add("--seed", type=number(int, 0), default=0, metavar="N", help="default: 0")
     add("--sd", help="a local copy of the autoencoder that UP-Diff encodes with")

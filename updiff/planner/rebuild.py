@@ -15,8 +15,8 @@ from torch import Tensor
 from updiff import tiles
 from updiff.config import LATENT_STRIDE, MARGIN, Settings
 from updiff.errors import InputError
-from updiff.model import Sampling
 from updiff.planner.site import Reader, Site
+from updiff.samplers import Sampling
 from updiff.tiles import Box
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from updiff.errors import InputError
-from updiff.model import Sampling
 from updiff.planner.rebuild import Picture, Rebuilder, scale_of
 from updiff.planner.site import Site, open_site
 from updiff.predictor import Predictor
+from updiff.samplers import Sampling
 
 MAX_SIDE = 4096  # what a browser's canvas handles at ease
 ALTERNATIVES = 8

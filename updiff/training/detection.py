@@ -44,10 +44,6 @@ class Detection(Task):
     model: DMINet
     columns = ("pre", "post", "detected", "change")
 
-    def __init__(self, model: DMINet) -> None:
-        super().__init__()
-        self.model = model
-
     def forward(self, batch: Batch) -> Batch:
         truth = (batch["change"][:, 0] > 0).long()
         losses = [

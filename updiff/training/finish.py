@@ -18,8 +18,7 @@ PIXEL, ADVERSARIAL = 2.0, 0.25  # weights, beside the perceptual loss's 1
 
 class Finish(Task):
     def __init__(self, decoder: LightDecoder) -> None:
-        super().__init__()
-        self.model = nn.ModuleDict({"decoder": decoder})
+        super().__init__(nn.ModuleDict({"decoder": decoder}))
         self.features, self.critic = Features(), Critic()
 
     def layer(self, batch: Batch) -> tuple[Tensor, Tensor]:

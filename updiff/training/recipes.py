@@ -94,7 +94,7 @@ class Course:
             return [paper_examples(scenes, self.config, seed) for scenes in splits]
         self.banks = self.banks or [
             Bank(scenes, size, self.config, self.ranks, self.dtype)
-            for scenes, size in zip(splits, (count, min(count, 64)), strict=False)
+            for scenes, size in zip(splits, (count, min(math.ceil(count / 8), 64)), strict=False)
         ]
         return [bank.examples(*self.crop(part), seed) for bank in self.banks]
 

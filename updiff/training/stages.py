@@ -55,8 +55,7 @@ class Reconstruction(Task):
     """Stage 1: the whole autoencoder, on the later images, with no KL term."""
 
     def __init__(self, vae: Autoencoder, lpips: nn.Module) -> None:
-        super().__init__()
-        self.model = nn.ModuleDict({"vae": vae.requires_grad_()})
+        super().__init__(nn.ModuleDict({"vae": vae.requires_grad_()}))
         self.lpips = lpips
 
     def reconstruct(self, batch: Batch) -> Tensor:
@@ -79,8 +78,7 @@ class Denoising(Task):
     model: UPDiff
 
     def __init__(self, model: UPDiff) -> None:
-        super().__init__()
-        self.model = model
+        super().__init__(model)
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(is_trained(name, model.config))
 

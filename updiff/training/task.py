@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from updiff.model import Sampling, UPDiff
+from updiff.model import UPDiff
+from updiff.samplers import Sampling
 
 Batch = dict[str, Tensor]
 
@@ -44,8 +45,11 @@ class Examples:
 class Task(nn.Module):
     """A model and its loss. Those of the model's weights that need gradients are its product."""
 
-    model: nn.Module
     columns: tuple[str, ...] = ("pre", "change", "generated", "real")
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
 
     def forward(self, batch: Batch) -> Batch:
         """Means over the batch: `loss`, which is minimised, and any others worth logging."""
