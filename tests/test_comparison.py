@@ -51,6 +51,16 @@ def test_a_baseline_resumes_exactly_and_samples_like_any_model(command, tmp_path
     assert (first != pre)[plan].any() and np.array_equal(first[:, 150:], pre[:, 150:])
 
 
+@pytest.mark.parametrize("method", ["..", "unet", "ddpm"])
+@pytest.mark.parametrize("keep", [False, True])
+def test_progress_rises_to_one(method, keep):
+    folder = standins.ROOT / "tests" / "format1" / "baselines" / method
+    (pre, _, plan), seen = standins.scene(0), []
+    updiff.load(folder).predict(*map(Image.fromarray, (pre, plan)), keep=keep, progress=seen.append)
+    assert seen == sorted(seen) and seen[0] == 0 < seen[1] < 1 == seen[-1]
+
+
+@pytest.mark.full
 @pytest.mark.parametrize("method", config.BASELINES)
 def test_a_baseline_of_the_papers_preset_follows_its_protocol(command, dataset, tmp_path, method):
     train.main(command(f"--method {method} --steps 1 --batch 1 --precision fp16"))

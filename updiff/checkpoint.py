@@ -40,7 +40,8 @@ class Manifest:
                     f"({FORMAT}); upgrade it"
                 )
             if stored["method"] not in methods:
-                raise InputError(f"{folder}: holds a {stored['method']} model, not {methods[0]}")
+                wanted = " or ".join(methods)
+                raise InputError(f"{folder}: holds a {stored['method']} model, not {wanted}")
             return cls(stored["method"], stored["model"], tuple(stored["parts"]))
         except (json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
             raise InputError(f"{path}: not an UP-Diff config ({error!r})") from error

@@ -149,4 +149,5 @@ class Predictor:
         zone = tiles.surroundings(change > 0) if local else torch.ones_like(change)
         image = self.model.generate(pre.to(self.dtype), change.to(self.dtype), z.to(pre), zone, how)
         image = adjust(image, pre, zone) if adjust else image
+        how.progress(1.0)
         return to_pixels(pre.lerp_(image, zone)[..., :height, :width])

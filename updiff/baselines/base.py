@@ -1,6 +1,6 @@
 """What the baselines share: their config, their way over a large site, and the simplest loss."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -44,21 +44,29 @@ class Baseline(nn.Module):
         return x.contiguous(memory_format=torch.channels_last)
 
     def tiled(
-        self, function: Callable[..., Tensor], images: tuple[Tensor, ...], zone: Tensor
+        self,
+        function: Callable[..., Tensor],
+        images: tuple[Tensor, ...],
+        zone: Tensor,
+        progress: Callable[[float], object] = lambda fraction: None,
     ) -> Tensor:
         """`function` of the images' overlapping tiles, where `zone` > 0, blended into one."""
         tile = self.config.tile
         boxes = cover(zone[0, 0] > 0, tile, overlap=tile // 4)
         size = max(1, BATCH_PIXELS // tile**2)
-        batches = (boxes[start : start + size] for start in range(0, len(boxes), size))
-        made = (function(*(cut(image, batch) for image in images)) for batch in batches)
-        return blend((one for batch in made for one in batch), boxes, like=images[0])
+
+        def made() -> Iterator[Tensor]:
+            for start in range(0, len(boxes), size):
+                progress(start / len(boxes))
+                yield from function(*(cut(image, boxes[start : start + size]) for image in images))
+
+        return blend(made(), boxes, like=images[0])
 
     def generate(
         self, pre: Tensor, change: Tensor, noise: Tensor, zone: Tensor, how: Sampling
     ) -> Tensor:
         """As `UPDiff.generate`."""
-        return self.tiled(self, (pre, change, noise), zone)
+        return self.tiled(self, (pre, change, noise), zone, how.progress)
 
 
 @torch.no_grad()

@@ -21,7 +21,7 @@ def parser() -> Parser:
     add("--method", choices=METHODS, default="updiff", help="default: updiff; dminet is the judge")
     add("--preset", choices=("paper", "small"), default="paper", help="small trains on a CPU")
     add("--stage", choices=STAGES, help="default: all of the method's; UP-Diff has the first two")
-    add("--sd", help=f"a file, a folder, a Hub id or a converted model (default: {SD_14})")
+    add("--sd", help=f"for updiff: a file, folder, Hub id or converted model (default: {SD_14})")
     add("--out", type=Path, metavar="MODEL", help="default: runs/METHOD-DATASET-PRESET")
     add("--steps", type=count, metavar="N", help="the last step of each stage that runs")
     add("--minutes", type=number(float, 0), metavar="M", help="end each stage after this long")
