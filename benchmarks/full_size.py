@@ -33,7 +33,7 @@ def our_sampler(folder: Path, device: torch.device) -> Callable:
     predictor = updiff.load(folder / "levir", device)
     REPORT["load"] = now(device) - start
     return lambda steps, on_step: predictor.predict(
-        *site(512), steps=steps, progress=lambda _: on_step()
+        *site(512), steps=steps, progress=lambda done: done == 1 or on_step()
     )
 
 
