@@ -98,7 +98,9 @@ def test_a_baseline_trains_on_two_ranks_as_on_one(tiny, options, tmp_path, monke
     options += f"--method {method} --preset small --steps 3 --batch 2 --micro-batch 1".split()
     torchrun("-m", "tests.standins", *options, "--views", 2, "--out", tmp_path / "two")
     train.main([*options, "--views", "2", "--out", str(tmp_path / "one")])
-    for path in (tmp_path / "one" / "training").glob("*.safetensors"):
+    paths = list((tmp_path / "one" / "training").glob("*.safetensors"))
+    assert len(paths) == (2 if method == "ddpm-cd" else 1)
+    for path in paths:
         states = (weights.read(tmp_path / n / "training" / path.name) for n in ("one", "two"))
         one, two = (
             torch.cat([state[k].flatten() for k in sorted(state) if k.endswith("/momentum")])
