@@ -18,15 +18,18 @@ from PIL import Image
 
 import updiff
 from benchmarks.common import run
-from updiff import data, images
-from updiff.commands.predictions import EXAMPLE_PLAN, EXAMPLE_SITE
-from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
-from updiff.planner.studio import Studio
-from updiff.ranks import Ranks
-from updiff.training import loop, recipes
-from updiff.training.run import Stage
+from updiff import config
+from updiff.commands.jobs import EXAMPLE_PLAN, EXAMPLE_SITE
+from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
+from updiff.common.ranks import Ranks
+from updiff.io import datasets
+from updiff.methods import stages
+from updiff.page.studio import Studio
+from updiff.training import loop
+from updiff.training.checkpoint import Checkpoint
+from updiff.training.run import Options, Run
 
-PHOTO, PLAN = images.read_site(EXAMPLE_SITE, EXAMPLE_PLAN)
+PHOTO, PLAN = datasets.read_pair(EXAMPLE_SITE, EXAMPLE_PLAN)
 LARGE = 20_000
 
 
@@ -85,26 +88,28 @@ def large_site(folder: Path) -> None:
 def training(root: Path, folder: Path) -> None:
     device = pick_device()
     ranks, dtype = Ranks(device), pick_dtype(device)
-    options, splits = recipes.Options("levir", folder, views=64), [data.find_scenes(root, "train")]
-    small = recipes.SmallCourse(replace(options, preset="small"), ranks, dtype)
-    small.start()
-    recipe, (examples,) = recipes.SMALL, small.examples("diffusion", splits)
-    trainer = loop.Trainer(small.task("diffusion"), recipe, ranks, dtype)
+    options, splits = Options("levir", folder, views=64), [datasets.find_scenes(root, "train")]
+    method = stages.METHODS["updiff", "small"]
+    small = Run(replace(options, preset="small"), config.SMALL, splits, ranks, dtype)
+    method.start(small)
+    stage = method.stages[-1]
+    hyper, (examples,) = stage.hyper, stage.data(small)
+    trainer = loop.Trainer(stage.task(small), hyper, ranks, dtype)
 
-    def load() -> loop.Pieces:
-        return loop.pieces(examples, range(recipe.batch), recipe.batch, ranks)
+    def load() -> loop.MicroBatches:
+        return loop.micro_batches(examples, range(hyper.batch), hyper.batch, ranks)
 
     def step() -> None:
         trainer.accumulate(batch)
-        trainer.learner.update()
+        trainer.state.update()
 
     batch = load()
     for _ in range(3):
         step()
     timed("small: loading a batch", load)
     timed("small: a training step", step)
-    timed("small: a save", lambda: Stage(folder, "updiff", "diffusion").save(trainer.learner))
-    (paper,) = recipes.PaperCourse(options, ranks, dtype).examples("diffusion", splits)
+    timed("small: a save", lambda: Checkpoint(folder, "updiff", "diffusion").save(trainer.state))
+    (paper,) = stages.whole_scenes(Run(options, config.PAPER, splits, ranks, dtype))
     timed("paper: loading a batch of 8, in one thread", lambda: paper.batch(range(8)))
 
 

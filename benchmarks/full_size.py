@@ -17,7 +17,11 @@ from PIL import Image
 
 import updiff
 from benchmarks.common import now, run, write_stand_in_sd
-from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
+from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
+from updiff.io import datasets
+from updiff.methods import assembly, stages
+from updiff.training import data
+from updiff.training.losses import Denoising
 
 TRAINING_STEPS = 10  # of which the first two warm up
 
@@ -38,20 +42,19 @@ def our_sampler(folder: Path, device: torch.device) -> Callable:
 
 
 def our_trainer(folder: Path, device: torch.device, dtype: torch.dtype) -> Callable:
-    from updiff import checkpoint, data
-    from updiff.ranks import Ranks
-    from updiff.training import loop, recipes, stages
+    from updiff.common.ranks import Ranks
+    from updiff.training import loop
 
     pre, plan = folder / "pre.png", folder / "plan.png"
     for image, path in zip(site(256), (pre, plan), strict=True):
         image.save(path)
-    task = stages.Denoising(checkpoint.read_model(folder / "sysu"))
-    examples = stages.paper_examples([data.Scene("site", pre, pre, plan)], task.model.config, 0)
-    trainer, numbers = loop.Trainer(task, recipes.PAPER, Ranks(device), dtype), count()
+    task = Denoising(assembly.read_model(folder / "sysu"))
+    examples = data.paper_examples([datasets.Scene("site", pre, pre, plan)], task.model.config, 0)
+    trainer, numbers = loop.Trainer(task, stages.PAPER, Ranks(device), dtype), count()
 
     def step() -> None:
         trainer.accumulate([(examples.batch([next(numbers)]), 1.0)])
-        trainer.learner.update()
+        trainer.state.update()
 
     return step
 

@@ -16,9 +16,12 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from tests.parity import synth
-from updiff import checkpoint, config, weights
-from updiff.baselines import methods, vq
+from updiff import config
+from updiff.baselines import vq
+from updiff.baselines.networks import NETWORKS
 from updiff.config import Config, LayoutConfig, UNetConfig, VAEConfig
+from updiff.io import models, weights
+from updiff.methods import assembly
 from updiff.model import is_trained
 from updiff.text import TextEncoder
 from weights_convert import names
@@ -58,15 +61,15 @@ def filled(shapes):
 
 def random_model(settings):
     """Every weight matters: no gate is closed, and no layer is zero."""
-    return checkpoint.assemble(settings, filled(checkpoint.skeleton(settings).state_dict()), "")
+    return assembly.assemble(settings, filled(assembly.skeleton(settings).state_dict()), "")
 
 
 def write_model(settings, folder):
     tensors = random_model(settings).state_dict()
     trained = {k: tensors.pop(k) for k in list(tensors) if is_trained(k, settings)}
-    checkpoint.Manifest("updiff", asdict(settings)).write(folder)
-    checkpoint.save_part(folder, "updiff", "diffusion", trained)
-    checkpoint.save_part(folder, "updiff", "frozen", tensors)
+    models.Manifest("updiff", asdict(settings)).write(folder)
+    models.save_part(folder, "updiff", "diffusion", trained)
+    models.save_part(folder, "updiff", "frozen", tensors)
     return folder
 
 
@@ -77,7 +80,7 @@ def as_theirs(keys, rules, shapes):
 
 
 def tiny_sd():
-    shapes = checkpoint.skeleton(PAPER).state_dict()
+    shapes = assembly.skeleton(PAPER).state_dict()
     shapes["unet.conv_in.weight"] = shapes["unet.conv_in.weight"][:, :4]
     with torch.device("meta"):
         text = TextEncoder(PAPER.unet.text_width).state_dict()
@@ -136,9 +139,9 @@ def install(patch):
     patch.setattr(config, "SMALL", SMALL)
     patch.setattr(weights, "imagenet", random_imagenet)
     size = {"widths": (16, 16, 16), "blocks": 1, "groups": 2, "hidden": 16, "codes": 32, "steps": 2}
-    for name, method in methods.METHODS.items():
-        tiny = replace(method, paper=size | {"patch": 2}, small=size | {"tile": 32})
-        patch.setitem(methods.METHODS, name, tiny)
+    for name, network in NETWORKS.items():
+        tiny = replace(network, paper=size | {"patch": 2}, small=size | {"tile": 32})
+        patch.setitem(NETWORKS, name, tiny)
 
 
 if __name__ == "__main__":

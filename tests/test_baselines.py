@@ -11,12 +11,14 @@ import torch.nn.functional as F
 
 from tests import standins
 from updiff import config, diffusion
-from updiff.baselines import ddpm_cd, methods, patchgan, spade, vq
-from updiff.devices import to_tensor
-from updiff.ranks import Ranks
+from updiff.baselines import ddpm_cd, patchgan, spade, vq
+from updiff.baselines.networks import NETWORKS
+from updiff.common.pixels import to_tensor
+from updiff.common.ranks import Ranks
+from updiff.methods import stages
 from updiff.samplers import Sampling
-from updiff.training import loop, stages
-from updiff.training.task import Examples
+from updiff.training import data, loop
+from updiff.training.data import Examples
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -36,24 +38,24 @@ def quick(monkeypatch):
 
 
 def network(name, **changes):
-    method = methods.METHODS[name]
-    return method.network(replace(method.config("small", standins.SMALL), **changes))
+    method = NETWORKS[name]
+    return method.build(replace(method.config("small", standins.SMALL), **changes))
 
 
 def task_of(name):
-    return [*methods.METHODS[name].stages.values()][-1](network(name))
+    return stages.METHODS[name, "small"].stages[-1].task.loss(network(name))
 
 
 def examples(settings, seed=0):
     """Land of any grey, on which each planned square becomes a red one."""
 
     def make(number, rng):
-        change, (top, left) = np.zeros((32, 32), bool), rng.integers(0, 16, 2)
-        change[top : top + 16, left : left + 16] = True
-        pre = np.full((32, 32, 3), rng.integers(256), np.uint8)
-        post = np.where(change[..., None], np.uint8([240, 40, 40]), pre)
-        images = {"pre": to_tensor(pre), "post": to_tensor(post), "change": to_tensor(change)}
-        return images | stages.draw_noise(number, 32, settings, rng)
+        plan, (top, left) = np.zeros((32, 32), bool), rng.integers(0, 16, 2)
+        plan[top : top + 16, left : left + 16] = True
+        site = np.full((32, 32, 3), rng.integers(256), np.uint8)
+        post = np.where(plan[..., None], np.uint8([240, 40, 40]), site)
+        images = {"site": to_tensor(site), "post": to_tensor(post), "plan": to_tensor(plan)}
+        return images | data.draw_noise(number, 32, settings, rng)
 
     return Examples(make, seed, 1000)
 
@@ -75,21 +77,21 @@ def reached(loss, module):
 
 @pytest.mark.parametrize("name", config.BASELINES)
 def test_it_learns_to_build_where_the_plan_says(name):
-    method, model = methods.METHODS[name], network(name)
-    recipe = replace(method.recipe("small"), warmup=1, lr=5e-3, ema=0)
+    model = network(name)
     cpu, series = Ranks(torch.device("cpu")), examples(model.config)
-    for stage in method.stages.values():
-        trainer = loop.Trainer(stage(model.requires_grad_()), recipe, cpu, torch.float32)
+    for stage in stages.METHODS[name, "small"].stages:
+        hyper = replace(stage.hyper, warmup=1, lr=5e-3, ema=0)
+        trainer = loop.Trainer(stage.task.loss(model.requires_grad_()), hyper, cpu, torch.float32)
         for step in range(120 if name in ("ddpm", "vqvae", "vqgan") else 60):
-            trainer.accumulate(loop.pieces(series, range(4 * step, 4 * step + 4), 4, cpu))
-            trainer.learner.update()
+            trainer.accumulate(loop.micro_batches(series, range(4 * step, 4 * step + 4), 4, cpu))
+            trainer.state.update()
     errors = []
     for unseen in (examples(model.config, seed=1).batch([n]) for n in range(16)):
-        pre, change, how = unseen["pre"], unseen["change"], Sampling("ddim", 5, 1)
+        site, plan, how = unseen["site"], unseen["plan"], Sampling("ddim", 5, 1)
         with torch.no_grad():
-            image = model.generate(pre, change, unseen["noise"], torch.ones_like(change), how)
+            image = model.generate(site, plan, unseen["noise"], how)
         wrong = (image - unseen["post"]).square().mean(dim=1, keepdim=True)
-        errors.append([wrong[change > 0].mean(), wrong[change < 0].mean()])
+        errors.append([wrong[plan > 0].mean(), wrong[plan < 0].mean()])
     on_the_plan, around_it = np.mean(errors, axis=0)
     assert on_the_plan < 0.25  # a copy of the site has 0.9, and any one grey 0.5
     assert around_it < 0.15  # and any one colour for all sites, 0.33
@@ -98,10 +100,10 @@ def test_it_learns_to_build_where_the_plan_says(name):
 def test_unet_carries_detail_past_its_bottleneck():
     model = network("unet")
     model.down[1].register_forward_hook(lambda module, inputs, output: 0 * output)
-    pre, change = torch.zeros(1, 3, 32, 32), torch.zeros(1, 1, 32, 32)
-    spotted = pre.clone()
+    site, plan = torch.zeros(1, 3, 32, 32), torch.zeros(1, 1, 32, 32)
+    spotted = site.clone()
     spotted[..., 4, 4] = 1
-    differs = (model(spotted, change, None) != model(pre, change, None)).any(dim=1)[0]
+    differs = (model(spotted, plan, None) != model(site, plan, None)).any(dim=1)[0]
     assert differs[4, 4] and not differs[16:].any()
 
 
@@ -140,7 +142,7 @@ def test_spade_matches_features_at_two_scales():
     values = task(batch)
     assert [calls[0][0].shape[-1] for calls in seen] == [32, 16]
     assert reached(values["matching"], task.model)
-    real = task.discriminator(batch["post"], batch["pre"], batch["change"])
+    real = task.discriminator(batch["post"], batch["site"], batch["plan"])
     assert spade.feature_matching(real, real) == 0
     half_wrong = [real[0], [real[1][0] + 1, *real[1][1:]]]
     assert spade.feature_matching(half_wrong, real).item() == pytest.approx(0.5)
@@ -163,8 +165,10 @@ def test_each_player_learns_only_from_its_own_loss(name):
 def test_a_generators_loss_has_every_term(name):
     task = task_of(name)
     batch = batch_for(task.model)
-    v, site = task(batch), (batch["pre"], batch["change"])
-    scores = [layers[-1].mean() for layers in task.discriminator(task.model(*site, None), *site)]
+    v, inputs = task(batch), (batch["site"], batch["plan"])
+    scores = [
+        layers[-1].mean() for layers in task.discriminator(task.model(*inputs, None), *inputs)
+    ]
     fooling = -sum(scores) / len(scores)
     if name == "spade":
         expected = fooling + 10 * v["matching"] + 10 * v["perceptual"]
@@ -184,7 +188,7 @@ def test_checkpointing_computes_blocks_again_and_changes_no_gradient(name):
     for _ in range(2):
         gradients.append(torch.autograd.grad(task(batch)["loss"], [*task.model.parameters()]))
         counts.append(sum(map(len, calls)) - counts[-1])
-        stages.use_checkpointing(task)
+        loop.use_checkpointing(task)
     torch.testing.assert_close(*gradients)
     assert counts[2] > counts[1]
 
@@ -244,16 +248,16 @@ def test_vqgan_weighs_its_adversary_by_the_gradients_at_the_last_layer():
 def test_ddpm_minimises_eq7_on_the_pixels_themselves():
     model = network("ddpm", prediction="eps", signal=0.25)
     batch, seen = batch_for(model), inputs_of(model.unet)
-    post, t, noise, site = (
+    post, t, noise, inputs = (
         batch["post"],
         batch["t"],
         batch["noise"],
-        (batch["pre"], batch["change"]),
+        (batch["site"], batch["plan"]),
     )
     model.unet.register_forward_hook(lambda *_: model.fold(noise + 0.5))
-    assert model.loss(post, t, noise, *site).item() == pytest.approx(0.5**2, rel=1e-3)
+    assert model.loss(post, t, noise, *inputs).item() == pytest.approx(0.5**2, rel=1e-3)
     noisy, conditions = model.unfold(seen[0][0]).split([3, 4], dim=1)
-    assert torch.equal(conditions, torch.cat(site, dim=1))
+    assert torch.equal(conditions, torch.cat(inputs, dim=1))
     expected = diffusion.add_noise(post / 4, t, noise)
     torch.testing.assert_close(F.normalize(noisy.flatten(1)), F.normalize(expected.flatten(1)))
 
@@ -263,8 +267,8 @@ def test_ddpm_samples_what_its_denoiser_believes_in(sampler, monkeypatch):
     model = network("ddpm", signal=0.25)
     example = examples(model.config).batch([0])
     monkeypatch.setattr(model, "denoised", lambda *_: example["post"])
-    pre, change, how = example["pre"], example["change"], Sampling(sampler, 7, 1)
-    image = model.generate(pre, change, example["noise"], torch.ones_like(change), how)
+    site, plan, how = example["site"], example["plan"], Sampling(sampler, 7, 1)
+    image = model.generate(site, plan, example["noise"], how)
     torch.testing.assert_close(image, example["post"], atol=0.05, rtol=0)
 
 
@@ -275,7 +279,7 @@ def test_ddpm_cd_reads_frozen_features_of_both_inputs_at_three_times(monkeypatch
     monkeypatch.setattr(model.backbone.unet, "features", lambda *x: calls.append(x) or features(*x))
     task(batch)["loss"].backward()
     assert [int(t) for _, t in calls] == [50, 100, 400] * 2
-    for (x, t), image in zip(calls, [batch["pre"]] * 3 + [batch["change"]] * 3, strict=True):
+    for (x, t), image in zip(calls, [batch["site"]] * 3 + [batch["plan"]] * 3, strict=True):
         noisy = diffusion.add_noise(image, t, batch["noise"])
         assert F.cosine_similarity(model.unfold(x).flatten(), noisy.flatten(), dim=0) > 0.9999
     assert all(p.grad is None for p in model.backbone.parameters())
@@ -283,8 +287,10 @@ def test_ddpm_cd_reads_frozen_features_of_both_inputs_at_three_times(monkeypatch
     assert any(isinstance(m, ddpm_cd.SqueezeExcitation) for m in model.head.modules())
 
 
-def test_sampling_and_training_updiff_import_no_baseline(small_folder):
+def test_sampling_updiff_and_the_training_loop_import_no_baseline(small_folder):
     load = f"updiff.load({str(small_folder)!r})"
-    program = f"import sys, updiff.training.driver; {load}; print(*sys.modules)"
+    program = (
+        f"import sys, updiff.training.loop, updiff.training.stage; {load}; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", program], cwd=standins.ROOT, text=True)
     assert "updiff.model" in loaded and "baselines" not in loaded

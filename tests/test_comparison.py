@@ -15,15 +15,20 @@ from PIL import Image
 import updiff
 from tests import standins
 from tests.test_training import contents
-from updiff import config, images, weights
-from updiff.baselines import compare, methods, vq
+from updiff import config
+from updiff.baselines import vq
+from updiff.baselines.networks import NETWORKS
 from updiff.commands import compare as command_line
 from updiff.commands import sample, train
-from updiff.training import loop, recipes, run
+from updiff.io import weights
+from updiff.io.photos import read_photo
+from updiff.methods import comparison, stages
+from updiff.small.dataset import CachedViews
+from updiff.training import checkpoint, loop
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
-FULL_SIZE = dict(methods.METHODS)
+FULL_SIZE = dict(NETWORKS)
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +39,7 @@ def quick(monkeypatch):
 
 @pytest.mark.parametrize("method", config.BASELINES)
 def test_a_baseline_resumes_exactly_and_samples_like_any_model(command, tmp_path, method):
-    *earlier, last = methods.METHODS[method].stages
+    *earlier, last = (stage.name for stage in stages.METHODS[method, "small"].stages)
     options = f"--preset small --method {method} --stage"
     for out, runs in (("whole", ["3 --save-every 2"]), ("run", ["2", "3"])):
         for stage in earlier:
@@ -66,7 +71,7 @@ def test_a_baseline_of_the_papers_preset_follows_its_protocol(command, dataset, 
     train.main(command(f"--method {method} --steps 1 --batch 1 --precision fp16"))
     options = f"--model={tmp_path / 'run'}", f"--data={dataset}", f"--out={tmp_path / 'out'}"
     sample.main([*options, "--split=val", "--sampler=plms", "--steps=2", "--guidance=5"])
-    assert images.read_photo(tmp_path / "out" / "val_0.png").shape == (128, 128, 3)
+    assert read_photo(tmp_path / "out" / "val_0.png").shape == (128, 128, 3)
 
 
 def test_ddpm_cds_head_needs_its_backbone_and_then_freezes_it(command, tmp_path, refused):
@@ -107,15 +112,15 @@ def test_a_budget_counts_preparation_and_all_runs_but_not_lost_work(command, tmp
 
         return slow
 
-    monkeypatch.setattr(run, "monotonic", lambda: now[0])
+    monkeypatch.setattr(checkpoint, "monotonic", lambda: now[0])
     monkeypatch.setattr(loop, "monotonic", lambda: now[0])
-    monkeypatch.setattr(recipes.Course, "examples", taking(1.25, recipes.Course.examples))
+    monkeypatch.setattr(CachedViews, "examples", taking(1.25 / 2, CachedViews.examples))
     monkeypatch.setattr(loop.Trainer, "accumulate", taking(1, loop.Trainer.accumulate, 60 * 5.25))
     with pytest.raises(MemoryError):  # in step 4; the first two, and 3.25 minutes, are saved
         train.main(command(options))
     for _ in range(2):
         train.main(command(options))
-        stage = run.Stage(tmp_path / "run", "unet", "generator")
+        stage = checkpoint.Checkpoint(tmp_path / "run", "unet", "generator")
         assert (stage.saved_step(), stage.saved_seconds()) == (8, 60 * 10.5)
 
 
@@ -137,7 +142,7 @@ def test_one_command_trains_samples_and_scores_all_eight(
         budgets[options["method"]] += float(options["budget"])
         return train.main([*arguments[1:], "--batch=1", "--views=2"])
 
-    monkeypatch.setattr(compare.Comparison, "launch", launch)
+    monkeypatch.setattr(comparison.Comparison, "launch", launch)
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # only the main thread may
     command_line.main([*arguments, "--minutes=1e-5"])
     names, report = [*config.BASELINES, "updiff"], tmp_path / "all" / "report"
@@ -170,12 +175,12 @@ def test_one_command_trains_samples_and_scores_all_eight(
 def test_updiff_encodes_no_more_views_than_its_budget_affords(options, views, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     parsed = command_line.parser().parse_args(["--data=a", "--out=b", *options.split()])
-    assert compare.Comparison(**vars(parsed)).encoded_views() == views
+    assert comparison.Comparison(**vars(parsed)).encoded_views() == views
 
 
 @pytest.fixture
 def only_unet(monkeypatch):
-    monkeypatch.setattr(compare, "SHARES", {"unet": compare.SHARES["unet"]})
+    monkeypatch.setattr(comparison, "STAGES", {"unet": comparison.STAGES["unet"]})
     handler = signal.getsignal(signal.SIGTERM)
     yield
     signal.signal(signal.SIGTERM, handler)
@@ -188,7 +193,7 @@ def test_a_failing_job_is_one_line_that_names_its_log(only_unet, tmp_path, refus
 
 
 def test_stopping_the_comparison_saves_the_job_that_is_running(only_unet, arguments, tmp_path):
-    stage = run.Stage(tmp_path / "all" / "models" / "unet", "unet", "generator")
+    stage = checkpoint.Checkpoint(tmp_path / "all" / "models" / "unet", "unet", "generator")
 
     def stop_once_it_trains():
         while not (stage.log.exists() and stage.log.read_text()):
@@ -205,7 +210,7 @@ def test_stopping_the_comparison_saves_the_job_that_is_running(only_unet, argume
 @pytest.mark.parametrize("method", config.BASELINES)
 def test_a_baseline_at_the_papers_size(command, tmp_path, monkeypatch, method):
     monkeypatch.setattr(config, "PAPER", config.Config())
-    monkeypatch.setitem(methods.METHODS, method, FULL_SIZE[method])
+    monkeypatch.setitem(NETWORKS, method, FULL_SIZE[method])
     monkeypatch.setattr(loop.Trainer, "validate", lambda *_: {})
     monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 0)
     train.main(command(f"--method {method} --dataset sysu --steps 1 --batch 1 --checkpointing"))

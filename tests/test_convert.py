@@ -10,8 +10,9 @@ import torch
 from safetensors.torch import save_file
 
 from tests import standins
-from updiff import checkpoint, weights
 from updiff.commands.convert import main
+from updiff.io import weights
+from updiff.methods import assembly
 from weights_convert import names
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -19,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("tiny")
 
 def converted(source, out, *options):
     main([str(source), "--out", str(out), *map(str, options)])
-    return checkpoint.read_model(out)
+    return assembly.read_model(out)
 
 
 def same(first, second):
@@ -138,7 +139,7 @@ def test_other_families_are_refused(tmp_path, refused, key, family):
 def test_an_existing_folder_is_left_alone(sd, small_folder, tmp_path, refused):
     out = shutil.copytree(small_folder, tmp_path / "out")
     assert "already exists" in refused(main, sd, "--out", out)
-    assert checkpoint.read_config(out) == standins.SMALL
+    assert assembly.read_config(out) == standins.SMALL
 
 
 def test_without_a_network_it_says_how_to_give_a_copy(tmp_path, refused, monkeypatch):

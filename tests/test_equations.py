@@ -11,6 +11,8 @@ from tests.standins import PAPER, SMALL, random_model
 from updiff import diffusion, layers
 from updiff.diffusion import T, alpha_bar
 from updiff.layout import GatedCrossAttention
+from updiff.methods.assembly import read_model
+from updiff.training.data import draw_noise
 
 NO, YES = torch.tensor([False]), torch.tensor([True])
 
@@ -89,7 +91,6 @@ def test_eq4_the_gate_scales_attention_to_the_layout_by_tanh_gamma():
 
 
 def test_eq4_closed_gates_leave_stable_diffusion_unchanged(tiny, sd, tmp_path):
-    from updiff.checkpoint import read_model
     from weights_convert.convert import convert
 
     convert(str(sd), tmp_path / "model", PAPER)
@@ -144,7 +145,6 @@ def test_eq7_is_the_mean_squared_error_of_what_the_network_predicts(config):
 
 
 def test_eq7_draws_t_uniformly():
-    from updiff.training.stages import draw_noise
 
     draws = [draw_noise(n, 8, SMALL, np.random.default_rng(n)) for n in range(5000)]
     counts = np.bincount([int(draw["t"]) // 100 for draw in draws])

@@ -10,7 +10,7 @@ from tests import standins
 from updiff import InputError
 from updiff.commands.evaluate import main
 from updiff.evaluation import dminet, metrics, report
-from updiff.perceptual import load_lpips
+from updiff.evaluation.perceptual import load_lpips
 
 
 def test_scores_come_from_one_confusion_matrix():

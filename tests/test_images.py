@@ -7,7 +7,10 @@ import pytest
 from PIL import Image, ImageFilter
 
 from tests.standins import ROOT, scene, write_scenes
-from updiff import InputError, data, images
+from updiff import InputError
+from updiff.io import datasets
+from updiff.io.masks import read_mask
+from updiff.io.photos import read_photo
 
 PHOTO, _, PLAN = scene(0, 150, 203)
 ODD = ROOT.parent / "shared" / "data" / "odd"
@@ -63,27 +66,25 @@ LOSSY = {
 def test_a_change_map_in_any_form(form):
     for seed in range(8):
         plan = scene(seed, 150, 203)[2]
-        wrong = (images.read_change((EXACT | LOSSY)[form](plan)) != plan).sum()
+        wrong = (read_mask((EXACT | LOSSY)[form](plan)) != plan).sum()
         assert wrong <= (0.015 * plan.sum() if form in LOSSY else 0)
-    assert not images.read_change((EXACT | LOSSY)[form](np.zeros_like(PLAN))).any()
+    assert not read_mask((EXACT | LOSSY)[form](np.zeros_like(PLAN))).any()
 
 
 def test_a_stray_pixel_decides_nothing():
     layer = np.array(coloured(PLAN, (0, 0, 0, 255), (0, 0, 0, 0)))
     layer[(*np.argwhere(PLAN)[0], slice(3))] = 1
-    assert np.array_equal(images.read_change(Image.fromarray(layer)), PLAN)
+    assert np.array_equal(read_mask(Image.fromarray(layer)), PLAN)
     opaque = np.array(coloured(~PLAN, (255,) * 4, (0, 0, 0, 255)))
     opaque[(*np.argwhere(PLAN)[0], 3)] = 0
-    assert np.array_equal(images.read_change(Image.fromarray(opaque)), ~PLAN)
+    assert np.array_equal(read_mask(Image.fromarray(opaque)), ~PLAN)
     labels = PLAN.astype(np.uint8)
     labels[0, 0] = 255
     with pytest.raises(InputError, match="other shades"):
-        images.read_change(Image.fromarray(labels))
+        read_mask(Image.fromarray(labels))
     reflectance = PHOTO[..., 0] / np.float32(255)
     reflectance[0, 0] = 1.3
-    assert np.array_equal(
-        images.read_photo(Image.fromarray(reflectance))[1:, :, 0], PHOTO[1:, :, 0]
-    )
+    assert np.array_equal(read_photo(Image.fromarray(reflectance))[1:, :, 0], PHOTO[1:, :, 0])
 
 
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
@@ -100,21 +101,19 @@ def test_16_bit_colour_of_any_range(tmp_path, monkeypatch, name, options):
 
     photo = PHOTO.astype(np.uint16)
     photo[:3], photo[-3:] = 0, 255
-    assert all(np.array_equal(images.read_photo(write(photo * n)), photo) for n in (1, 8, 257))
+    assert all(np.array_equal(read_photo(write(photo * n)), photo) for n in (1, 8, 257))
     for mark in (1, 4095, 65535):
-        assert np.array_equal(
-            images.read_change(write(np.dstack([PLAN * np.uint16(mark)] * 3))), PLAN
-        )
+        assert np.array_equal(read_mask(write(np.dstack([PLAN * np.uint16(mark)] * 3))), PLAN)
     with_a_glint = photo * 8
     with_a_glint[-1, 0] = 65535
-    assert np.array_equal(images.read_photo(write(with_a_glint)), photo)
+    assert np.array_equal(read_photo(write(with_a_glint)), photo)
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(InputError, match=f"{name}.*planner"):
-        images.read_photo(path)
+        read_photo(path)
 
 
 def test_a_map_may_be_all_change():
-    assert images.read_change(Image.new("L", (9, 9), 255)).all()
+    assert read_mask(Image.new("L", (9, 9), 255)).all()
 
 
 @pytest.mark.parametrize(
@@ -129,12 +128,12 @@ def test_a_map_may_be_all_change():
 )
 def test_what_is_no_change_map_is_refused(picture):
     with pytest.raises(InputError, match="not a change map"):
-        images.read_change(picture)
+        read_mask(picture)
 
 
 @pytest.mark.skipif(not ODD.exists(), reason="the data is not ours to ship")
 def test_maps_from_the_wild():
-    counts = {f.parent.name: images.read_change(f).sum() for f in ODD.glob("*/change.*")}
+    counts = {f.parent.name: read_mask(f).sum() for f in ODD.glob("*/change.*")}
     assert counts == {"zero-one-label": 11_936, "rgb-label": 36_577, "jpeg-label": 10_046}
 
 
@@ -145,11 +144,11 @@ def test_a_photograph_in_any_form():
         saved(image, "webp", lossless=True),
         saved(image.convert("RGBA")),
     ]
-    assert all(np.array_equal(images.read_photo(f), PHOTO) for f in [*forms, on_its_side(image)])
+    assert all(np.array_equal(read_photo(f), PHOTO) for f in [*forms, on_its_side(image)])
     for values in (grey, grey * np.uint16(257), grey / np.float32(255)):
-        read = images.read_photo(saved(Image.fromarray(values), "tiff"))
+        read = read_photo(saved(Image.fromarray(values), "tiff"))
         assert np.array_equal(read, np.dstack([grey] * 3))
-    sensor = images.read_photo(saved(Image.fromarray(grey * np.uint16(8) + 100)))
+    sensor = read_photo(saved(Image.fromarray(grey * np.uint16(8) + 100)))
     assert sensor.min() == 0 and sensor.max() == 255
 
 
@@ -168,7 +167,7 @@ def test_an_unreadable_file_is_named(tmp_path, content, cause):
     if content:
         (tmp_path / "site.png").write_bytes(content)
     with pytest.raises(InputError, match=f"site.png.*{cause}"):
-        images.read_photo(tmp_path / "site.png")
+        read_photo(tmp_path / "site.png")
 
 
 @pytest.mark.parametrize(
@@ -195,8 +194,8 @@ def test_every_layout_of_a_data_set(tmp_path, members, layout):
     for stray in (".DS_Store", "._train_a.png", "Thumbs.db"):
         (folder / members[0] / stray).touch()
     (folder / members[1] / f"{stems[0]}.png").rename(folder / members[1] / f"{stems[0]}.PNG")
-    assert [found.stem for found in data.find_scenes(tmp_path, "train")] == stems
+    assert [found.stem for found in datasets.find_scenes(tmp_path, "train")] == stems
 
     (folder / members[0] / f"{stems[1]}.png").unlink()
     with pytest.raises(InputError, match=f"no image for scene {stems[1]}"):
-        data.find_scenes(tmp_path, "train")
+        datasets.find_scenes(tmp_path, "train")

@@ -1,14 +1,22 @@
 """Keeping the site, and other resolutions. None of this needs rasterio."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
-from tests.standins import scene
+from tests.standins import SMALL, random_model, scene
 from updiff import InputError
-from updiff.planner import rebuild
-from updiff.planner.site import open_site
+from updiff.common.pixels import to_tensor
+from updiff.common.plan import Plan
+from updiff.inference import windows
+from updiff.inference.compositing import match_season
+from updiff.inference.predictor import Predictor
+from updiff.inference.region import Region
+from updiff.io.site import Picture, open_site
 
 PHOTO = scene(0, 300, 420)[0]
 PLAN = np.zeros((300, 420), bool)
@@ -29,42 +37,57 @@ def test_keep_changes_nothing_past_the_margin(either, pixel_size, margin):
 
 
 def test_the_work_follows_the_plan_and_not_the_site(small, monkeypatch):
-    seen, paint = [], small.paint
-    monkeypatch.setattr(
-        small, "paint", lambda p, *a, **k: seen.append(p.shape) or paint(p, *a, **k)
-    )
+    seen, generate = [], small.generate
+    monkeypatch.setattr(small, "generate", lambda x, *a: seen.append(x.shape) or generate(x, *a))
     for grow in (0, 2500):
         keep(small, np.pad(PHOTO, ((0, grow), (0, grow), (0, 0))), np.pad(PLAN, (0, grow)))
     assert len(seen) == 2 and seen[0] == seen[1]
 
 
 def test_keep_takes_a_change_of_season_out():
-    import torch
-
-    from updiff import tiles
-    from updiff.devices import to_tensor
-
-    old, zone = to_tensor(scene(0, 256)[0]), tiles.surroundings(to_tensor(PLAN[:256, :256]) > 0)
+    weight = Region(Plan.of_buildings(PLAN).crop).weight(np.s_[0:256, 0:256])
+    old, zone = to_tensor(scene(0, 256)[0]), torch.from_numpy(weight)[None, None]
     new = 0.7 * old + torch.tensor([0.3, -0.2, 0.1]).view(3, 1, 1)
-    assert (zone * (rebuild.match_season(new, old, zone) - old)).abs().max() < 0.03
+    assert (zone * (match_season(new, old, zone) - old)).abs().max() < 0.03
 
 
 @pytest.mark.parametrize("pixel_size", [0.3, 1, 2.5])
 def test_windows_join_without_gap_or_overlap(paper, monkeypatch, pixel_size):
-    monkeypatch.setattr(rebuild, "CORE", 100)
-    monkeypatch.setattr(paper, "paint", lambda photo, *_, **__: np.full_like(photo, 200))
-    site = open_site(Image.fromarray(PHOTO), Image.fromarray(PLAN), pixel_size)
-    picture = rebuild.Picture(PHOTO)
-    job = rebuild.rebuilder(paper, site, False, None)
-    job.run(paper.sampling(), picture)
-    assert len(job.cores()) > 4 and abs(picture.pixels.astype(int) - 200).max() <= 2
+    monkeypatch.setattr(windows, "CORE", 100)
+    monkeypatch.setattr(paper, "generate", lambda site, *_: torch.full_like(site, 200 / 127.5 - 1))
+    result = paper.predict(*map(Image.fromarray, (PHOTO, PLAN)), pixel_size=pixel_size)
+    assert len(windows.split(open_site(Image.fromarray(PHOTO), pixel_size), paper.config, None)) > 4
+    assert abs(np.asarray(result, int) - 200).max() <= 2
 
 
 def test_the_model_sees_its_own_resolution(small, monkeypatch):
     areas = []
-    monkeypatch.setattr(small, "paint", lambda p, plan, *_, **__: areas.append(plan.sum()) or p)
+    monkeypatch.setattr(
+        small, "generate", lambda x, plan, *_: areas.append(int((plan > 0).sum())) or x
+    )
     for metres in (0.25, 1):
         keep(small, PHOTO, PLAN, pixel_size=metres)
     assert areas == pytest.approx([PLAN.sum() / 4, PLAN.sum() * 4], rel=0.05)
     with pytest.raises(InputError, match="30 m.*0.5 m"):
         keep(small, PHOTO, PLAN, pixel_size=30)
+
+
+def test_a_plan_has_a_channel_for_each_of_a_models_kinds():
+    plan = Plan({"street": PLAN, "building": ~PLAN}).crop(np.s_[40:50, 20:40]).pad((16, 16))
+    building, trees, street = plan.to_tensor(("building", "trees", "street"))[0]
+    assert street.shape == (16, 20) and (street[:, 10:] == 1).all() and (street[:, :10] == -1).all()
+    assert torch.equal(building, -street) and (trees == -1).all()
+    assert plan.marked.all() and plan.any() and not plan.map(np.zeros_like).any()
+
+
+def test_a_model_takes_as_many_kinds_as_its_config_names():
+    model = Predictor(
+        random_model(replace(SMALL, kinds=("building", "street"))),
+        torch.device("cpu"),
+        torch.float32,
+    )
+    site, results = open_site(Image.fromarray(PHOTO[:128, :128])), []
+    for kind in model.config.kinds:
+        results.append(Picture(site.photo(site.whole)))
+        model.render(site, Plan({kind: PLAN}).crop, results[-1], model.sampling())
+    assert (results[0].pixels != results[1].pixels).any(-1)[PLAN[:128, :128]].mean() > 0.95

@@ -10,8 +10,10 @@ import torch
 import updiff
 from tests.standins import PAPER, random_model
 from tests.test_sampling import site
-from updiff import devices, kernels, layers
+from updiff import layers
 from updiff.commands import train
+from updiff.common import devices
+from updiff.inference import kernels
 
 CPU = torch.device("cpu")
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

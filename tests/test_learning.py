@@ -8,21 +8,27 @@ import torch
 import torch.nn.functional as F
 
 from tests import standins
-from updiff import checkpoint, data, diffusion, weights
-from updiff.decoder import LightDecoder
-from updiff.devices import to_tensor
+from updiff import diffusion
+from updiff.common.pixels import to_tensor
+from updiff.common.ranks import Ranks
 from updiff.evaluation.dminet import DMINet
-from updiff.ranks import Ranks
+from updiff.io import datasets, models, weights
+from updiff.methods import assembly, stages
 from updiff.samplers import ddim
-from updiff.training import bank, detection, finish, loop, recipes, run, stages
-from updiff.training.task import Examples, Task
+from updiff.small import losses
+from updiff.small.dataset import CachedViews
+from updiff.small.model import SmallUPDiff
+from updiff.training import checkpoint, data, detection, loop
+from updiff.training.data import Examples
+from updiff.training.losses import Denoising
+from updiff.training.task import Task
 from updiff.vae import Autoencoder
 from weights_convert.convert import read_vae
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
 CPU = Ranks(torch.device("cpu"))
-QUICK = replace(recipes.SMALL, warmup=1, lr=5e-3, ema=0)
+QUICK = replace(stages.SMALL, warmup=1, lr=5e-3, ema=0)
 
 
 def squares(size, seed=0):
@@ -35,8 +41,8 @@ def squares(size, seed=0):
         built = np.where(mask[..., None], np.uint8([240, 40, 40]), land)
         site, post, plan = map(to_tensor, (land, built, mask))
         z0 = F.avg_pool2d(torch.cat([post, post[:, :1]], dim=1), 8)
-        example = {"pre": site, "post": post, "change": plan, "z0": z0, "zone": (plan + 1) / 2}
-        return example | stages.draw_noise(number, size, standins.SMALL, rng)
+        example = {"site": site, "post": post, "plan": plan, "z0": z0, "zone": (plan + 1) / 2}
+        return example | data.draw_noise(number, size, standins.SMALL, rng)
 
     return Examples(make, seed, 1000)
 
@@ -44,32 +50,36 @@ def squares(size, seed=0):
 def train(task, dataset, steps, settings=QUICK):
     trainer = loop.Trainer(task, settings, CPU, torch.float32)
     for step in range(steps):
-        trainer.accumulate(loop.pieces(dataset, range(4 * step, 4 * step + 4), 4, CPU))
-        trainer.learner.update()
+        trainer.accumulate(loop.micro_batches(dataset, range(4 * step, 4 * step + 4), 4, CPU))
+        trainer.state.update()
     return trainer
 
 
 def test_updiff_learns_to_build_where_the_plan_says():
     tensors = standins.random_model(standins.SMALL).state_dict()
-    model = checkpoint.assemble(standins.SMALL, tensors | recipes.from_scratch(standins.SMALL), "")
-    train(stages.Denoising(model), squares(64), 300)
+    model = assembly.assemble(
+        standins.SMALL, tensors | SmallUPDiff(standins.SMALL).first_weights(), ""
+    )
+    train(losses.SmallDenoising(model), squares(64), 300)
     unseen = squares(64, seed=1).batch(range(16))
     with torch.no_grad():
-        z = ddim(model.guided(unseen["pre"], unseen["change"], 1), unseen["noise"], 5, None)
+        z = ddim(model.guided(unseen["site"], unseen["plan"], 1), unseen["noise"], 5, None)
     wrong = (z - unseen["z0"]).square().mean(dim=1, keepdim=True)
-    planned = F.avg_pool2d(unseen["change"], 8) > 0
+    planned = F.avg_pool2d(unseen["plan"], 8) > 0
     assert wrong[planned].mean() < 0.15  # a copy of the site has 0.9
     assert wrong[~planned].mean() < 0.15  # and any one colour for all sites, 0.33
 
 
 def test_the_papers_denoiser_is_given_the_later_image_to_denoise(dataset):
     model, seen = standins.random_model(standins.PAPER), []
-    batch = stages.paper_examples(data.find_scenes(dataset, "train"), standins.PAPER, 0).batch([0])
+    batch = data.paper_examples(datasets.find_scenes(dataset, "train"), standins.PAPER, 0).batch(
+        [0]
+    )
     model.unet.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
-    stages.Denoising(model)(batch)
+    Denoising(model)(batch)
     earlier, later = (
         diffusion.add_noise(model.vae.encode(image, batch["posterior"]), batch["t"], batch["noise"])
-        for image in (batch["pre"], batch["post"])
+        for image in (batch["site"], batch["post"])
     )
     assert torch.equal(seen[0], later) and not torch.allclose(earlier, later)
 
@@ -77,7 +87,7 @@ def test_the_papers_denoiser_is_given_the_later_image_to_denoise(dataset):
 @torch.no_grad()
 def test_the_small_presets_latents_are_those_of_the_later_image(dataset, sd):
     config = replace(standins.SMALL, vae=replace(standins.VAE, source=str(sd)))
-    views = bank.Bank(data.find_scenes(dataset, "train"), 1, config, CPU, torch.float32)
+    views = CachedViews(datasets.find_scenes(dataset, "train"), 1, config, CPU, torch.float32)
     vae = Autoencoder(config.vae)
     vae.load_state_dict(read_vae(str(sd), config.vae))
     earlier, later = (vae.encoder(to_tensor(pixels)) for pixels in views.view(0)[:2])
@@ -102,15 +112,15 @@ def test_the_rate_rises_through_the_warm_up_and_then_stays():
 
 def test_the_saved_model_is_the_moving_average_of_the_weights(tmp_path):
     trainer = train(Slope(), squares(16), 30, replace(QUICK, lr=1.0, ema=0.5, half=False))
-    checkpoint.Manifest("slope", {}).write(tmp_path)
-    run.Stage(tmp_path, "slope", "x").save(trainer.learner)
+    models.Manifest("slope", {}).write(tmp_path)
+    checkpoint.Checkpoint(tmp_path, "slope", "x").save(trainer.state)
     assert trainer.task.model["x"].item() == pytest.approx(-30, abs=1e-3)
     # An average with decay d trails a steady fall by d / (1 - d) steps.
     assert weights.read(tmp_path / "x.safetensors")["x"].item() == pytest.approx(-29, abs=1e-3)
 
 
 def test_the_light_decoder_learns_to_draw_the_later_image():
-    task = finish.Finish(LightDecoder(standins.SMALL.decoder_widths))
+    task = losses.Decoding(standins.SMALL)
     unseen = squares(32, seed=1).batch(range(16))
     before = task(unseen)["pixel"].item()
     train(task, squares(32), 60)
@@ -118,8 +128,8 @@ def test_the_light_decoder_learns_to_draw_the_later_image():
 
 
 def test_the_light_decoders_later_loss_has_every_term(monkeypatch):
-    monkeypatch.setattr(finish, "PLAIN_EXAMPLES", 0)
-    task, scores = finish.Finish(LightDecoder(standins.SMALL.decoder_widths)), []
+    monkeypatch.setattr(losses, "PLAIN_EXAMPLES", 0)
+    task, scores = losses.Decoding(standins.SMALL), []
     task.critic.register_forward_hook(lambda _, inputs, output: scores.append(output))
     values = task(squares(32).batch([0]))
     fooling = sum(F.softplus(-score).mean() for score in scores[0]) / len(scores[0])
@@ -133,7 +143,7 @@ def test_the_judge_learns_to_find_what_was_built():
     train(detection.Detection(judge), squares(32), 60, replace(QUICK, muon=False, lr=1e-3))
     unseen = squares(32, seed=1).batch(range(8))
     with torch.no_grad():
-        pairs = zip(unseen["pre"].split(1), unseen["post"].split(1), strict=True)
+        pairs = zip(unseen["site"].split(1), unseen["post"].split(1), strict=True)
         found = torch.cat([judge.eval().detect(*pair) for pair in pairs])
-    planned = unseen["change"] > 0
+    planned = unseen["plan"] > 0
     assert (found & planned).sum() / (found | planned).sum() > 0.6

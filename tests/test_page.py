@@ -14,9 +14,10 @@ from scipy import ndimage
 
 from tests.standins import scene
 from tests.test_images import saved
-from updiff import images
-from updiff.planner.server import MAX_UPLOAD, Server
-from updiff.planner.studio import Studio
+from updiff.io.masks import read_mask
+from updiff.io.photos import read_photo
+from updiff.page.server import MAX_UPLOAD, Server
+from updiff.page.studio import Studio
 
 PHOTO = scene(0, 400, 600)[0]
 
@@ -87,7 +88,7 @@ def test_bad_requests_leave_it_working(server):
     with server.busy:
         assert ask(server, generate, plan)[0] == 409
     status, body = ask(server, generate, plan)
-    assert status == 200 and images.read_photo(io.BytesIO(body)).shape == PHOTO.shape
+    assert status == 200 and read_photo(io.BytesIO(body)).shape == PHOTO.shape
 
 
 @pytest.mark.full
@@ -141,9 +142,9 @@ def test_the_whole_flow_in_chromium(server, tmp_path):
         page.mouse.click(*at(190, 20))
         page.mouse.dblclick(*at(160, 80))
         drag("Street", (100, 400), (400, 400))
-        assert ndimage.label(download("#save-plan", images.read_change))[1] == 4 + 16
+        assert ndimage.label(download("#save-plan", read_mask))[1] == 4 + 16
         page.click("#undo")
-        plan = download("#save-plan", images.read_change)
+        plan = download("#save-plan", read_mask)
         assert plan[40, 30] and plan[40, 90] and plan[120, 50] and plan[40, 160]
         assert not plan[40, 60] and not plan[200:].any()
 
@@ -151,17 +152,17 @@ def test_the_whole_flow_in_chromium(server, tmp_path):
         Image.fromarray(plan).save(tmp_path / "earlier.png")
         page.set_input_files("#plan-file", tmp_path / "earlier.png")
         status("Added earlier.png")
-        assert np.array_equal(download("#save-plan", images.read_change), plan)
+        assert np.array_equal(download("#save-plan", read_mask), plan)
 
         page.dblclick("#generate")
         status("Done in")
         expect(page.locator("#progress")).to_have_attribute("value", "1")
-        first = download("#save-result", images.read_photo)
+        first = download("#save-result", read_photo)
         assert np.array_equal(first[300:], upload[300:]) and (first != upload)[plan].mean() > 0.9
         page.locator("#split").fill("50")
         expect(page.locator("#after")).to_have_css("clip-path", "inset(0px 0px 0px 50%)")
         for button, label, same in (("#next", "2 of", False), ("#previous", "1 of", True)):
             page.click(button)
             expect(page.locator("#alternative")).to_contain_text(label, timeout=60_000)
-            assert np.array_equal(download("#save-result", images.read_photo), first) == same
+            assert np.array_equal(download("#save-result", read_photo), first) == same
     assert not errors and all(url.removeprefix("blob:").startswith(origin) for url in requests)

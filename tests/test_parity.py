@@ -10,7 +10,10 @@ from safetensors.torch import load_file, save_file
 from tests.parity import synth
 from tests.standins import PARITY
 from tests.test_equations import NO, YES
-from updiff import checkpoint, config, diffusion, kernels, weights
+from updiff import config, diffusion
+from updiff.inference import kernels
+from updiff.io import weights
+from updiff.methods import assembly
 from updiff.model import is_trained
 from updiff.text import PROMPTS, tokenize
 from weights_convert import convert, names
@@ -61,14 +64,14 @@ def folder(request, authors):
 
 @pytest.fixture
 def model(folder):
-    model = checkpoint.read_model(folder)
+    model = assembly.read_model(folder)
     model.prompts = torch.cat([u(name, (1, 77, 768)) for name in ("context", "empty_context")])
     return model
 
 
 def test_text(folder):
     assert torch.equal(tokenize(PROMPTS), EXPECTED["text.ids"])
-    assert error(checkpoint.read_model(folder).prompts, EXPECTED["text.embedding"]) < 1e-4
+    assert error(assembly.read_model(folder).prompts, EXPECTED["text.embedding"]) < 1e-4
 
 
 def test_autoencoder(model):
@@ -148,7 +151,7 @@ def test_a_diffusers_unet_is_unchanged_by_conversion(tmp_path):
     tensors = convert.read_unet(str(tmp_path), settings)
     tensors |= convert.untrained(settings, tensors[convert.FIRST_CONV], seed=0)
     tensors |= weights.prefixed("vae.", convert.read_vae(str(tmp_path), settings.vae))
-    ours = checkpoint.assemble(settings, tensors | {"prompts": u("context", (2, 77, 768))}, "")
+    ours = assembly.assemble(settings, tensors | {"prompts": u("context", (2, 77, 768))}, "")
     pre, change, z = inputs(128)
     eps = ours.eps(z, TIME, ours.condition(pre, change, NO, NO))
     assert error(eps, theirs(z, TIME, ours.prompts[:1]).sample) < 1e-4

@@ -11,9 +11,11 @@ import torch
 
 from tests.standins import ROOT
 from tests.test_training import contents
-from updiff import config, weights
+from updiff import config
 from updiff.baselines import vq
 from updiff.commands import sample, train
+from updiff.io import weights
+from updiff.io.photos import read_photo
 
 TORCHRUN = [
     sys.executable,
@@ -110,7 +112,6 @@ def test_a_baseline_trains_on_two_ranks_as_on_one(tiny, options, tmp_path, monke
 
 
 def test_sampling_shards_and_does_not_depend_on_the_rank_count(small_folder, dataset, tmp_path):
-    from updiff.images import read_photo
 
     options = ["--model", str(small_folder), "--data", str(dataset), "--precision", "fp32", "--out"]
     torchrun("sample.py", *options, tmp_path / "two")

@@ -79,15 +79,15 @@ def test_dpm_plus_plus_is_of_second_order():
 @pytest.mark.parametrize("config", [PAPER, SMALL], ids=["layout", "plan"])
 def test_guidance_in_one_shared_pass_equals_two_plain_passes(config):
     model, px = random_model(config), config.tile
-    pre, change = torch.randn(2, 3, px, px), torch.randn(2, 1, px, px).sign()
+    site, plan = torch.randn(2, 3, px, px), torch.randn(2, 1, px, px).sign()
     z, t = torch.randn(2, 4, px // 8, px // 8), torch.tensor([400, 400])
     positive, negative = (
-        model.eps(z, t, model.condition(pre, change, side.repeat(2), side.repeat(2)))
+        model.eps(z, t, model.condition(site, plan, side.repeat(2), side.repeat(2)))
         for side in (NO, YES)
     )
     assert (positive - negative).abs().mean() > 1e-3
     for scale in (0, 1, 5):
         expected = negative + scale * (positive - negative)
         torch.testing.assert_close(
-            model.guided(pre, change, scale)(z, 400), expected, atol=2e-4, rtol=0
+            model.guided(site, plan, scale)(z, 400), expected, atol=2e-4, rtol=0
         )

@@ -13,9 +13,11 @@ from PIL import Image
 
 import updiff
 from tests.standins import ROOT, scene
-from updiff import images, tiles, weights
 from updiff.commands.sample import main
-from updiff.noise import noise_field
+from updiff.inference import tiles
+from updiff.inference.noise import noise_field
+from updiff.io import weights
+from updiff.io.photos import read_photo
 
 
 def site(height, width=None, seed=0):
@@ -54,13 +56,15 @@ def test_tiles_that_disagree_leave_no_step():
 
 
 def test_an_input_of_one_tile_is_used_as_it_is(paper):
-    from updiff.devices import to_pixels, to_tensor
-    from updiff.samplers import ddim
+    from updiff.common.pixels import to_pixels, to_tensor
+    from updiff.samplers import Sampling, ddim
 
     pre, change = site(128)
     z, model = torch.randn(1, 4, 16, 16), paper.model
     eps = model.guided(to_tensor(np.asarray(pre)), to_tensor(np.asarray(change)), 3)
     expected = to_pixels(model.vae.decode(ddim(eps, z, 2, None)))
+    inputs = (to_tensor(np.asarray(image)) for image in (pre, change))
+    assert np.array_equal(to_pixels(model.generate(*inputs, z, Sampling("ddim", 2, 3))), expected)
     result = paper.predict(pre, change, sampler="ddim", guidance=3, noise=z)
     assert abs(np.asarray(result).astype(int) - expected).max() <= 1
 
@@ -70,12 +74,12 @@ def test_a_raw_scene_is_shrunk_as_in_training(paper, paper_folder, dataset, tmp_
     shrunk = paper.predict(*(image.resize((128, 128), Image.Resampling.NEAREST) for image in raw))
     assert paper.predict(*raw) == shrunk.resize((256, 256), Image.Resampling.LANCZOS)
     main(["--model", str(paper_folder), "--data", str(dataset), "--out", str(tmp_path)])
-    assert images.read_photo(tmp_path / "test_0.png").shape == (128, 128, 3)
+    assert read_photo(tmp_path / "test_0.png").shape == (128, 128, 3)
 
 
 def test_keep_shrinks_a_raw_scene_in_the_same_way(paper, monkeypatch):
     pre, seen = np.random.default_rng(0).integers(0, 256, (256, 256, 3), np.uint8), []
-    monkeypatch.setattr(paper, "paint", lambda photo, *_, **__: seen.append(photo) or photo)
+    monkeypatch.setattr(paper, "generate", lambda site, *_: seen.append(site) or site)
     for keep in (False, True):
         paper.predict(Image.fromarray(pre), site(256)[1], keep=keep)
     assert np.array_equal(*seen)
@@ -94,7 +98,7 @@ def test_a_seed_gives_one_image_whatever_the_batch(small, monkeypatch, sampler):
         return np.asarray(small.predict(*site(128), seed, 4, sampler)).astype(int)
 
     first, other = pixels(1), pixels(2)
-    monkeypatch.setattr("updiff.model.BATCH_PIXELS", 1)
+    monkeypatch.setattr("updiff.inference.tiled.BATCH_PIXELS", 1)
     assert abs(pixels(1) - first).max() <= 1 < abs(other - first).mean()
 
 
@@ -125,7 +129,7 @@ def test_bad_settings_are_refused(small, settings):
 def test_the_command_gives_what_predict_gives(files, small_folder, tmp_path):
     main([*files, "--out", str(tmp_path / "new" / "out.png"), "--seed", "5", "--steps", "3"])
     expected = updiff.load(small_folder).predict(files[3], files[5], seed=5, steps=3)
-    assert np.array_equal(images.read_photo(tmp_path / "new" / "out.png"), expected)
+    assert np.array_equal(read_photo(tmp_path / "new" / "out.png"), expected)
 
 
 def test_each_of_several_futures_can_be_made_again(files, tmp_path):

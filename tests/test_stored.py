@@ -6,10 +6,13 @@ import torch
 
 import updiff
 from tests.standins import ROOT
-from updiff import config, images, weights
-from updiff.baselines.methods import METHODS
-from updiff.predictor import read_generator
-from updiff.training.optim import Learner
+from updiff import config
+from updiff.baselines.base import Regression
+from updiff.io import weights
+from updiff.io.photos import read_photo
+from updiff.methods import stages
+from updiff.methods.loading import read_generator
+from updiff.training.optim import TrainState
 
 FORMAT_1 = ROOT / "tests" / "format1"
 
@@ -17,7 +20,7 @@ FORMAT_1 = ROOT / "tests" / "format1"
 def error_of(folder, noise):
     model = updiff.load(folder, "cpu", "fp32")
     result = model.predict(FORMAT_1 / "site.png", FORMAT_1 / "plan.png", noise=noise)
-    return abs(np.asarray(result, int) - images.read_photo(folder / "expected.png")).max()
+    return abs(np.asarray(result, int) - read_photo(folder / "expected.png")).max()
 
 
 def test_a_folder_of_format_1_still_gives_its_image():
@@ -31,10 +34,10 @@ def test_a_baseline_of_format_1_still_gives_its_image(method):
 
 
 def test_a_checkpoint_of_format_1_is_restored_whole():
-    folder, method = FORMAT_1 / "baselines" / "unet", METHODS["unet"]
-    task = method.stages["generator"](read_generator(folder).float().requires_grad_())
-    learner = Learner(task, method.recipe("small"), torch.device("cpu"), torch.float32)
+    folder, (stage,) = FORMAT_1 / "baselines" / "unet", stages.METHODS["unet", "small"].stages
+    task = Regression(read_generator(folder).float().requires_grad_())
+    state = TrainState(task, stage.hyper, torch.device("cpu"), torch.float32)
     stored = weights.read(folder / "state.safetensors")
-    learner.restore(stored)
-    torch.testing.assert_close(learner.state(), stored, rtol=0, atol=0)
+    state.load_state_dict(stored)
+    torch.testing.assert_close(state.state_dict(), stored, rtol=0, atol=0)
     assert {key.rpartition("/")[2] for key in stored} > {"momentum", "exp_avg", "step"}

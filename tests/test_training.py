@@ -14,12 +14,15 @@ import torch
 
 import updiff
 from tests import standins
-from updiff import checkpoint, data, weights
-from updiff.commands.train import main
+from updiff.commands.train import main, parser
+from updiff.common.ranks import Ranks
+from updiff.io import datasets, fetch, weights
+from updiff.methods import assembly, stages
 from updiff.model import is_trained
-from updiff.ranks import Ranks
-from updiff.training import fetch, finish, loop, optim, recipes, stages, views
-from updiff.training.bank import alone_with_the_plan
+from updiff.small import losses
+from updiff.small.dataset import alone_with_the_plan
+from updiff.training import data, loop, optim, views
+from updiff.training.losses import Denoising
 from weights_convert.convert import convert
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -33,15 +36,15 @@ def contents(folder):
 
 
 def test_each_stage_changes_its_own_weights_and_no_others(command, sd, tmp_path, monkeypatch):
-    for part in ("vae", "diffusion"):  # the paper's first steps are too small for fp32 to show
-        recipe = replace(recipes.RECIPES["paper", part], warmup=1, lr=1e-2)
-        monkeypatch.setitem(recipes.RECIPES, ("paper", part), recipe)
-    monkeypatch.setattr(stages, "DROP", 0.5)
+    paper = stages.METHODS["updiff", "paper"]  # whose first steps are too small for fp32 to show
+    quick = [replace(s, hyper=replace(s.hyper, warmup=1, lr=1e-2)) for s in paper.stages]
+    monkeypatch.setitem(stages.METHODS, ("updiff", "paper"), replace(paper, stages=quick))
+    monkeypatch.setattr(data, "DROP", 0.5)
     convert(str(sd), tmp_path / "start", standins.PAPER)
-    before = checkpoint.read_model(tmp_path / "start").state_dict()
+    before = assembly.read_model(tmp_path / "start").state_dict()
 
     def changed():
-        now = checkpoint.read_model(tmp_path / "run").state_dict()
+        now = assembly.read_model(tmp_path / "run").state_dict()
         return {name for name in before if not torch.equal(before[name], now[name])}
 
     main(command("--stage vae --steps 1"))
@@ -55,12 +58,12 @@ def test_each_stage_changes_its_own_weights_and_no_others(command, sd, tmp_path,
 
 
 def gradients(dataset, micro_batch=3, checkpointing=False):
-    task = stages.Denoising(standins.random_model(standins.PAPER))
+    task = Denoising(standins.random_model(standins.PAPER))
     if checkpointing:
-        stages.use_checkpointing(task)
-    trainer = loop.Trainer(task, recipes.PAPER, CPU, torch.float32)
-    examples = stages.paper_examples(data.find_scenes(dataset, "train"), standins.PAPER, 0)
-    trainer.accumulate(loop.pieces(examples, range(3), micro_batch, CPU))
+        loop.use_checkpointing(task)
+    trainer = loop.Trainer(task, stages.PAPER, CPU, torch.float32)
+    examples = data.paper_examples(datasets.find_scenes(dataset, "train"), standins.PAPER, 0)
+    trainer.accumulate(loop.micro_batches(examples, range(3), micro_batch, CPU))
     for name, parameter in task.model.named_parameters():
         assert (parameter.grad is not None) == is_trained(name, standins.PAPER)
     return torch.cat([p.grad.flatten() for p in task.product().values()])
@@ -82,7 +85,7 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(dataset):
     ],
 )
 def test_a_resumed_run_is_bit_identical(command, tmp_path, capsys, monkeypatch, options):
-    monkeypatch.setattr(finish, "PLAIN_EXAMPLES", 2)
+    monkeypatch.setattr(losses, "PLAIN_EXAMPLES", 2)
     monkeypatch.setattr(loop, "VALIDATION_EXAMPLES", 1)
     main(command(f"{options} --steps 3 --save-every 2", "whole"))
     main(command(f"{options} --steps 2"))
@@ -117,8 +120,10 @@ def test_dying_in_any_write_loses_nothing(command, tmp_path, monkeypatch, nth):
 
 @pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_then_exits(command, monkeypatch, capsys, kind):
-    update = optim.Learner.update
-    monkeypatch.setattr(optim.Learner, "update", lambda x: (update(x), signal.raise_signal(kind)))
+    update = optim.TrainState.update
+    monkeypatch.setattr(
+        optim.TrainState, "update", lambda x: (update(x), signal.raise_signal(kind))
+    )
     with pytest.raises(SystemExit) as stop:
         main(command("--preset small --stage diffusion --steps 50"))
     assert stop.value.code == 130 and "saved at step" in capsys.readouterr().out
@@ -130,13 +135,13 @@ def test_a_signal_saves_and_then_exits(command, monkeypatch, capsys, kind):
 def test_a_nan_never_replaces_a_good_checkpoint(command, tmp_path, monkeypatch, refused, where):
     main(command("--preset small --stage diffusion --steps 1"))
     good = {k: v for k, v in contents(tmp_path / "run").items() if k.endswith("safetensors")}
-    forward = stages.Denoising.forward
+    forward = Denoising.forward
 
     def spoilt(task, batch):
         loss = forward(task, batch)["loss"]
         return {"loss": loss * torch.nan if where == "loss" else loss + (0 * loss).sqrt()}
 
-    monkeypatch.setattr(stages.Denoising, "forward", spoilt)
+    monkeypatch.setattr(Denoising, "forward", spoilt)
     line = refused(main, *command("--preset small --stage diffusion --steps 2"))
     assert where in line and "not finite" in line
     assert good.items() <= contents(tmp_path / "run").items()
@@ -187,8 +192,8 @@ def test_the_bare_command_fetches_converts_and_runs_both_stages(sd, tmp_path, mo
         log = (moved / "training" / f"{part}.jsonl").read_text().splitlines()
         assert json.loads(log[0])["loss"] > 0 and json.loads(log[0])["val_loss"] > 0
         assert (moved / "training" / "previews" / f"{part}-0000001.jpg").exists()
-    (scene,) = data.find_scenes(tmp_path / "cache" / "LEVIR-CD", "test")
-    assert updiff.load(moved).predict(scene.pre, scene.change).size == (256, 256)
+    (scene,) = datasets.find_scenes(tmp_path / "cache" / "LEVIR-CD", "test")
+    assert updiff.load(moved).predict(scene.site, scene.plan).size == (256, 256)
 
     (tmp_path / "cache" / "LEVIR-CD" / ".complete").unlink()
     (tmp_path / "val.zip").write_bytes(b"damaged")
@@ -220,13 +225,20 @@ def test_several_ranks_are_not_put_on_one_gpu(command, refused, monkeypatch):
     assert "CUDA_VISIBLE_DEVICES" in refused(main, *command("--device cuda:1"))
 
 
+def test_the_command_offers_what_the_table_holds():
+    offered = {action.dest: action.choices for action in parser()._actions}
+    assert set(stages.METHODS) == {(m, p) for m in offered["method"] for p in offered["preset"]}
+    names = {stage.name for method in stages.METHODS.values() for stage in method.stages}
+    assert names - {"dminet"} == set(offered["stage"])
+
+
 def test_each_epoch_has_every_scene_in_a_new_order():
     first, second = ([views.shuffled(0, 20 * e + n, 20) for n in range(20)] for e in (0, 1))
     assert sorted(first) == sorted(second) == list(range(20)) and first != second
 
 
 def test_views_keep_the_plan_on_its_buildings(dataset):
-    scenes = data.find_scenes(dataset, "train")
+    scenes = datasets.find_scenes(dataset, "train")
     for number in range(8):
         shrunk = views.shrunk_view(scenes[0], standins.PAPER, np.random.default_rng(number))
         for pre, post, change in (shrunk, views.Views(scenes).view(number)):
@@ -238,8 +250,10 @@ def test_a_small_example_differs_only_near_its_plan():
     pre, post = np.zeros((256, 256, 3), np.uint8), np.full((256, 256, 3), 255, np.uint8)
     change = np.zeros((256, 256), bool)
     change[:20, :20] = True
-    example = alone_with_the_plan((pre, post, change), np.random.default_rng(0))
-    assert (example["pre"][..., :20, :20] == -1).all() and (example["pre"][..., 110:, :] == 1).all()
+    example = alone_with_the_plan((pre, post, change), standins.SMALL, np.random.default_rng(0))
+    assert (example["site"][..., :20, :20] == -1).all() and (
+        example["site"][..., 110:, :] == 1
+    ).all()
 
 
 def test_muon_steps_along_the_orthogonalised_gradient():

@@ -8,7 +8,7 @@ from updiff.errors import InputError
 if TYPE_CHECKING:
     import torch
 
-    from updiff.predictor import Predictor
+    from updiff.inference.predictor import Predictor
 
 __all__ = ["InputError", "load"]
 
@@ -19,6 +19,12 @@ def load(
     precision: str | None = None,
 ) -> "Predictor":
     """Open a model folder (by default the bundled one) on the best device and precision there."""
-    from updiff.predictor import Predictor  # here, so that `--help` need not wait for torch
+    # Here, so that `--help` need not wait for torch.
+    from updiff.common.devices import pick_device, pick_dtype
+    from updiff.inference.predictor import Predictor
+    from updiff.io.models import BUNDLED
+    from updiff.methods.loading import read_generator
 
-    return Predictor.open(model, device, precision)
+    device = pick_device(device)
+    dtype = pick_dtype(device, precision)
+    return Predictor(read_generator(Path(model or BUNDLED / "model")), device, dtype)

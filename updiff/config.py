@@ -56,7 +56,17 @@ class Settings:
     sampler: str = "dpm++"
     steps: int = 12
     guidance: float = 5.0
+    kinds: tuple[str, ...] = ("building",)  # what its plans can mark
     noise: ClassVar = (LATENT_CHANNELS, LATENT_STRIDE)  # its channels, and pixels to one cell
+
+    @property
+    def plan_channels(self) -> int:
+        return len(self.kinds)
+
+    @property
+    def input_channels(self) -> int:
+        """Those of the site and the plan, stacked."""
+        return 3 + self.plan_channels
 
     def is_raw_scene(self, shape: tuple[int, ...]) -> bool:
         return shape[:2] == (self.raw_scene, self.raw_scene)

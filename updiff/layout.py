@@ -7,7 +7,7 @@ from einops import rearrange
 from timm.models.convnext import ConvNeXt
 from torch import Tensor, nn
 
-from updiff.config import LAYOUT_STRIDE, LayoutConfig
+from updiff.config import LAYOUT_STRIDE, Config
 from updiff.layers import Attention, FeedForward, KeysValues
 
 LAMBDA = 1.0
@@ -22,11 +22,12 @@ class Layout(NamedTuple):
 
 
 class LayoutEncoder(nn.Module):
-    def __init__(self, config: LayoutConfig, tile: int) -> None:
+    def __init__(self, config: Config) -> None:
         super().__init__()
-        width, hidden = config.widths[-1], config.mlp_width
-        self.to_rgb = nn.Conv2d(4, 3, 3, padding=1)
-        self.convnext = ConvNeXt(depths=config.depths, dims=config.widths)
+        sizes, tile = config.layout, config.tile
+        width, hidden = sizes.widths[-1], sizes.mlp_width
+        self.to_rgb = nn.Conv2d(config.input_channels, 3, 3, padding=1)
+        self.convnext = ConvNeXt(depths=sizes.depths, dims=sizes.widths)
         del self.convnext.head  # with it goes the final norm
         self.position = nn.Parameter(0.02 * torch.randn(1, (tile // LAYOUT_STRIDE) ** 2, width))
         self.null_token = nn.Parameter(torch.zeros(width))
@@ -37,16 +38,16 @@ class LayoutEncoder(nn.Module):
             nn.SiLU(),
             nn.Linear(hidden, width),
         )
-        first, second = config.hint_widths
+        first, second = sizes.hint_widths
         self.hint = nn.Sequential(
-            nn.Conv2d(4, first, 4, stride=2, padding=1),
+            nn.Conv2d(config.input_channels, first, 4, stride=2, padding=1),
             nn.SiLU(),
             nn.Conv2d(first, second, 4, stride=2, padding=1),
         )
 
-    def forward(self, pre: Tensor, change: Tensor, dropped: Tensor) -> Layout:
+    def forward(self, site: Tensor, plan: Tensor, dropped: Tensor) -> Layout:
         """Images are in [-1, 1]. Where `dropped`, the result is the unconditional branch."""
-        x = torch.cat([pre, change], dim=1)[:, :, ::2, ::2]
+        x = torch.cat([site, plan], dim=1)[:, :, ::2, ::2]
         seen = torch.where(dropped.view(-1, 1, 1, 1), 0, x)
         features = self.convnext.forward_features(self.to_rgb(seen))  # Eq. 1
         tokens = rearrange(features, "b c h w -> b (h w) c")

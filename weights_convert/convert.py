@@ -7,15 +7,15 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from updiff import weights
-from updiff.checkpoint import Manifest, skeleton
 from updiff.config import LATENT_CHANNELS, LAYOUT_STRIDE, Config, VAEConfig, preset
 from updiff.errors import InputError
+from updiff.io import weights
+from updiff.io.models import Manifest
+from updiff.io.weights import Tensors
 from updiff.layout import GatedCrossAttention, LayoutEncoder
-from updiff.model import is_trained
+from updiff.model import UPDiff, is_trained
 from updiff.text import PROMPTS, TextEncoder, tokenize
 from updiff.vae import Autoencoder
-from updiff.weights import Tensors
 from weights_convert import names, sources
 
 FIRST_CONV = "unet.conv_in.weight"
@@ -35,8 +35,7 @@ def adopt(stored: Tensors, rules: names.Rules, expected: Tensors, where: Path) -
 
 
 def vae_shapes(config: VAEConfig) -> Tensors:
-    with torch.device("meta"):
-        return Autoencoder(config).state_dict()
+    return weights.skeleton(Autoencoder, config).state_dict()
 
 
 def read_vae(source: str, config: VAEConfig) -> Tensors:
@@ -46,7 +45,7 @@ def read_vae(source: str, config: VAEConfig) -> Tensors:
 
 def read_unet(source: str, config: Config) -> Tensors:
     """Stable Diffusion's own UNet: all that is frozen, and the first convolution's four inputs."""
-    shapes = skeleton(config).state_dict()
+    shapes = weights.skeleton(UPDiff, config).state_dict()
     expected = {
         k: v for k, v in shapes.items() if k.startswith("unet.") and not is_trained(k, config)
     }
@@ -57,8 +56,7 @@ def read_unet(source: str, config: Config) -> Tensors:
 
 @torch.no_grad()
 def embed_prompts(source: str, width: int) -> torch.Tensor:
-    with torch.device("meta"):
-        encoder = TextEncoder(width)
+    encoder = weights.skeleton(TextEncoder, width)
     stored, path = sources.read_part(source, "text_encoder")
     encoder.load_state_dict(adopt(stored, names.TEXT, encoder.state_dict(), path), assign=True)
     return encoder.float()(tokenize(PROMPTS))
@@ -67,12 +65,12 @@ def embed_prompts(source: str, width: int) -> torch.Tensor:
 def untrained(config: Config, first_conv: torch.Tensor, seed: int) -> Tensors:
     """The weights that stage 2 starts from. With them, the model is exactly Stable Diffusion."""
     torch.manual_seed(seed)
-    layout = LayoutEncoder(config.layout, config.tile)
+    layout = LayoutEncoder(config)
     if config.layout.pretrained:
         stored = weights.imagenet(config.layout.pretrained)
         layout.convnext.load_state_dict({k: v for k, v in stored.items() if "head." not in k})
     tensors = weights.prefixed("layout.", layout.state_dict())
-    model = skeleton(config)
+    model = weights.skeleton(UPDiff, config)
     for name, module in model.named_modules():
         if isinstance(module, GatedCrossAttention):
             sizes = (config.unet.heads, config.layout.widths[-1], config.unet.expansion)
@@ -102,7 +100,7 @@ def write_from_authors(sd: str, path: Path, folder: Path) -> Config:
     sysu = preset("paper", "sysu")
     is_sysu = position.shape[1:2] == ((sysu.tile // LAYOUT_STRIDE) ** 2,)
     config = sysu if is_sysu else preset("paper", "levir")
-    shapes = skeleton(config).state_dict()
+    shapes = weights.skeleton(UPDiff, config).state_dict()
     expected = {k: v for k, v in shapes.items() if k.startswith(("unet.", "layout."))}
     frozen = adopt(stored["model"], names.UNET, expected, path)
     trained = {name: frozen.pop(name) for name in expected if is_trained(name, config)}

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from updiff import weights
 from updiff.config import SD_VAE
 from updiff.errors import InputError
-from updiff.weights import Tensors
+from updiff.io import weights
+from updiff.io.weights import Tensors
 from weights_convert.names import IGNORED
 
 PREFIXES = {

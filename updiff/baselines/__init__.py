@@ -1,1 +1,1 @@
-"""The paper's seven rivals. `methods.METHODS` lists them; the core imports none of this."""
+"""The paper's seven rivals. `networks.NETWORKS` lists them."""

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.config import Settings
+from updiff.inference.tiles import blend, cover, cut
 from updiff.samplers import Sampling
-from updiff.tiles import blend, cover, cut
-from updiff.training.task import Batch, Task
+from updiff.training.data import Batch
+from updiff.training.task import Task
 
 BATCH_PIXELS = 256 * 256  # tiles go through a network together up to about this area
 
@@ -47,11 +48,12 @@ class Baseline(nn.Module):
         self,
         function: Callable[..., Tensor],
         images: tuple[Tensor, ...],
-        zone: Tensor,
+        zone: Tensor | None,
         progress: Callable[[float], object] = lambda fraction: None,
     ) -> Tensor:
         """`function` of the images' overlapping tiles, where `zone` > 0, blended into one."""
         tile = self.config.tile
+        zone = torch.ones_like(images[0]) if zone is None else zone
         boxes = cover(zone[0, 0] > 0, tile, overlap=tile // 4)
         size = max(1, BATCH_PIXELS // tile**2)
 
@@ -63,10 +65,10 @@ class Baseline(nn.Module):
         return blend(made(), boxes, like=images[0])
 
     def generate(
-        self, pre: Tensor, change: Tensor, noise: Tensor, zone: Tensor, how: Sampling
+        self, site: Tensor, plan: Tensor, noise: Tensor, how: Sampling, zone: Tensor | None = None
     ) -> Tensor:
-        """As `UPDiff.generate`."""
-        return self.tiled(self, (pre, change, noise), zone, how.progress)
+        """As `inference.tiled.generate`. With no `zone`, all of the site is made."""
+        return self.tiled(self, (site, plan, noise), zone, how.progress)
 
 
 @torch.no_grad()
@@ -80,5 +82,5 @@ class Regression(Task):
     """The mean absolute error of the pixels."""
 
     def forward(self, batch: Batch) -> Batch:
-        image = self.model(batch["pre"], batch["change"], batch["noise"])
+        image = self.model(batch["site"], batch["plan"], batch["noise"])
         return {"loss": F.l1_loss(image.float(), batch["post"])}

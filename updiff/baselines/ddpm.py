@@ -11,7 +11,8 @@ from updiff import diffusion
 from updiff.baselines.base import Baseline, BaselineConfig
 from updiff.layers import ResBlock, Upsample, start_as_identity, zeroed
 from updiff.samplers import Sampling
-from updiff.training.task import Batch, Task
+from updiff.training.data import Batch
+from updiff.training.task import Task
 from updiff.unet import time_features, time_mlp
 from updiff.vae import SelfAttention
 
@@ -103,25 +104,25 @@ class PixelDiffusion(Baseline):
 
 class DDPM(PixelDiffusion):
     def __init__(self, config: BaselineConfig) -> None:
-        super().__init__(config, conditions=4)
+        super().__init__(config, conditions=config.input_channels)
 
     def generate(
-        self, pre: Tensor, change: Tensor, noise: Tensor, zone: Tensor, how: Sampling
+        self, site: Tensor, plan: Tensor, noise: Tensor, how: Sampling, zone: Tensor | None = None
     ) -> Tensor:
-        def guided(t: Tensor, x: Tensor, pre: Tensor, change: Tensor) -> Tensor:
-            image = self.denoised(x, t, pre, change)
+        def guided(t: Tensor, x: Tensor, site: Tensor, plan: Tensor) -> Tensor:
+            image = self.denoised(x, t, site, plan)
             if how.guidance == 1:
                 return image
-            return self.denoised(x, t, pre, -torch.ones_like(change)).lerp(image, how.guidance)
+            return self.denoised(x, t, site, -torch.ones_like(plan)).lerp(image, how.guidance)
 
         def eps(x: Tensor, t: int) -> Tensor:
             time = torch.tensor([t], device=x.device)
-            image = self.tiled(partial(guided, time), (x, pre, change), zone)
+            image = self.tiled(partial(guided, time), (x, site, plan), zone)
             signal, sigma = self.mixture(time)
             return (x - signal * image.clamp(-1, 1)) / sigma
 
         # Even at T, a whole tile shows its image's mean colour. Pure noise would stand for grey.
-        start = self.noised(pre, torch.tensor([diffusion.T - 1], device=pre.device), noise)
+        start = self.noised(site, torch.tensor([diffusion.T - 1], device=site.device), noise)
         return how.run(eps, start) / self.config.signal
 
 
@@ -129,6 +130,6 @@ class DDPMTraining(Task):
     model: DDPM
 
     def forward(self, batch: Batch) -> Batch:
-        change = torch.where(batch["dropped"].view(-1, 1, 1, 1), -1, batch["change"])
-        loss = self.model.loss(batch["post"], batch["t"], batch["noise"], batch["pre"], change)
+        plan = torch.where(batch["dropped"].view(-1, 1, 1, 1), -1, batch["plan"])
+        loss = self.model.loss(batch["post"], batch["t"], batch["noise"], batch["site"], plan)
         return {"loss": loss}

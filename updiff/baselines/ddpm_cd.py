@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from updiff.baselines.base import Baseline, BaselineConfig, Regression
 from updiff.baselines.ddpm import PixelDiffusion
-from updiff.training.task import Batch, Task
+from updiff.training.data import Batch
+from updiff.training.task import Task
 
 TIMES = (50, 100, 400)
 
@@ -67,17 +68,17 @@ class DDPMCD(Baseline):
         self.head = Head(config, 3 * self.area)
 
     @torch.no_grad()
-    def features(self, pre: Tensor, change: Tensor, noise: Tensor) -> list[Tensor]:
+    def features(self, site: Tensor, plan: Tensor, noise: Tensor) -> list[Tensor]:
         """On each level, the backbone's features of both inputs at each time, as channels."""
         passes = []
-        for image in (pre, change.expand_as(pre)):
-            for t in torch.tensor(TIMES, device=pre.device).split(1):
+        for image in (site, plan.expand_as(site)):
+            for t in torch.tensor(TIMES, device=site.device).split(1):
                 x = self.backbone.stacked(self.backbone.noised(image, t, noise), t)
                 passes.append(self.backbone.unet.features(x, t))
         return [torch.cat(level, dim=1) for level in zip(*passes, strict=True)]
 
-    def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
-        return self.unfold(self.head(self.features(pre, change, noise)))
+    def forward(self, site: Tensor, plan: Tensor, noise: Tensor) -> Tensor:
+        return self.unfold(self.head(self.features(site, plan, noise)))
 
 
 class BackboneTraining(Task):
@@ -91,7 +92,7 @@ class BackboneTraining(Task):
         model.head.requires_grad_(False)
 
     def forward(self, batch: Batch) -> Batch:
-        image = torch.where(batch["number"].view(-1, 1, 1, 1) % 2 > 0, batch["pre"], batch["post"])
+        image = torch.where(batch["number"].view(-1, 1, 1, 1) % 2 > 0, batch["site"], batch["post"])
         return {"loss": self.model.backbone.loss(image, batch["t"], batch["noise"])}
 
     def preview(self, example: Batch) -> list[Tensor]:

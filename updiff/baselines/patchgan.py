@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from updiff.training.critic import mean_of
+from updiff.training.adversarial import mean_of
 
 POWER_STEPS = 6
 
@@ -32,9 +32,9 @@ class SpectralConv(nn.Conv2d):
 
 
 class PatchGAN(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        widths = (7, width, 2 * width, 4 * width)
+        widths = (inputs, width, 2 * width, 4 * width)
         self.convs = nn.ModuleList(SpectralConv(*pair, 4, 2, 1) for pair in pairwise(widths))
         self.convs.append(SpectralConv(4 * width, 4 * width, 3, padding=1))
         self.score = nn.Conv2d(4 * width, 1, 3, padding=1)
@@ -49,12 +49,12 @@ class PatchGAN(nn.Module):
 class Discriminator(nn.Module):
     """A PatchGAN for each scale. Each sees the image at half the size that the one before does."""
 
-    def __init__(self, width: int, scales: int) -> None:
+    def __init__(self, conditions: int, width: int, scales: int) -> None:
         super().__init__()
-        self.scales = nn.ModuleList(PatchGAN(width) for _ in range(scales))
+        self.scales = nn.ModuleList(PatchGAN(3 + conditions, width) for _ in range(scales))
 
-    def forward(self, image: Tensor, pre: Tensor, change: Tensor) -> list[Layers]:
-        x = torch.cat([image, pre, change], dim=1)
+    def forward(self, image: Tensor, site: Tensor, plan: Tensor) -> list[Layers]:
+        x = torch.cat([image, site, plan], dim=1)
         return [net(F.avg_pool2d(x, 2**index)) for index, net in enumerate(self.scales)]
 
 

@@ -13,9 +13,10 @@ from updiff.baselines.patchgan import (
     fooling_loss,
     hinge_loss,
 )
-from updiff.perceptual import load_lpips
-from updiff.training.critic import mean_of, without_learning
-from updiff.training.task import Batch, Task
+from updiff.evaluation.perceptual import load_lpips
+from updiff.training.adversarial import mean_of, without_learning
+from updiff.training.data import Batch
+from updiff.training.task import Task
 
 SCALES = 2
 MATCHING, PERCEPTUAL = 10.0, 10.0  # weights, beside the adversarial loss's 1
@@ -58,7 +59,7 @@ class Block(nn.Module):
 class SPADE(Baseline):
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__(config)
-        widths, layout_width = config.widths[::-1], 4 * self.area
+        widths, layout_width = config.widths[::-1], config.input_channels * self.area
         self.start = nn.Conv2d(layout_width, widths[0], 3, padding=1)
         self.blocks = nn.ModuleList(
             Block(*pair, layout_width, config.hidden) for pair in pairwise((widths[0], *widths))
@@ -66,8 +67,8 @@ class SPADE(Baseline):
         self.out = nn.Conv2d(widths[-1], 3 * self.area, 3, padding=1)
         same_for_each_pixel(self.out, self.area)
 
-    def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
-        layouts = [self.joined(pre, change)]
+    def forward(self, site: Tensor, plan: Tensor, noise: Tensor) -> Tensor:
+        layouts = [self.joined(site, plan)]
         for _ in self.blocks[1:]:
             layouts.insert(0, F.avg_pool2d(layouts[0], 2))
         x = self.start(layouts[0])
@@ -88,16 +89,18 @@ def feature_matching(fake: list[Layers], real: list[Layers]) -> Tensor:
 class SPADETraining(Task):
     def __init__(self, model: Baseline) -> None:
         super().__init__(model)
-        self.discriminator = Discriminator(model.config.widths[0], SCALES)
+        self.discriminator = Discriminator(
+            model.config.input_channels, model.config.widths[0], SCALES
+        )
         self.lpips = load_lpips()
 
     def forward(self, batch: Batch) -> Batch:
         """Both players in one loss: each term reaches only its own player's weights."""
-        site, post = (batch["pre"], batch["change"]), batch["post"]
-        image = self.model(*site, batch["noise"])
-        real = self.discriminator(post, *site)
-        fake = without_learning(self.discriminator, image, *site)
+        inputs, post = (batch["site"], batch["plan"]), batch["post"]
+        image = self.model(*inputs, batch["noise"])
+        real = self.discriminator(post, *inputs)
+        fake = without_learning(self.discriminator, image, *inputs)
         matching, perceptual = feature_matching(fake, real), self.lpips(image, post).mean()
-        critic = hinge_loss(real, self.discriminator(image.detach(), *site))
+        critic = hinge_loss(real, self.discriminator(image.detach(), *inputs))
         loss = fooling_loss(fake) + MATCHING * matching + PERCEPTUAL * perceptual + critic
         return {"loss": loss, "matching": matching, "perceptual": perceptual, "critic": critic}

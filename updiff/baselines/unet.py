@@ -7,7 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.baselines.base import Baseline, BaselineConfig
-from updiff.training.task import Batch, Task
+from updiff.training.data import Batch
+from updiff.training.task import Task
 
 
 def double_conv(inputs: int, width: int) -> nn.Sequential:
@@ -36,11 +37,11 @@ class Contracting(Baseline):
 
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__(config)
-        widths = pairwise((4 * self.area, *config.widths))
+        widths = pairwise((config.input_channels * self.area, *config.widths))
         self.down = nn.ModuleList(double_conv(*pair) for pair in widths)
 
-    def levels(self, pre: Tensor, change: Tensor) -> list[Tensor]:
-        levels = [self.down[0](self.joined(pre, change))]
+    def levels(self, site: Tensor, plan: Tensor) -> list[Tensor]:
+        levels = [self.down[0](self.joined(site, plan))]
         for convs in self.down[1:]:
             levels.append(convs(F.max_pool2d(levels[-1], 2)))
         return levels
@@ -52,8 +53,8 @@ class UNet(Contracting):
         self.up = nn.ModuleList(Node(*pair, skips=1) for pair in pairwise(config.widths[::-1]))
         self.out = nn.Conv2d(config.widths[0], 3 * self.area, 1)
 
-    def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
-        *skips, x = self.levels(pre, change)
+    def forward(self, site: Tensor, plan: Tensor, noise: Tensor) -> Tensor:
+        *skips, x = self.levels(site, plan)
         for node in self.up:
             x = node(x, skips.pop())
         return self.unfold(self.out(x))
@@ -74,22 +75,22 @@ class NestedUNet(Contracting):
         )
         self.outs = nn.ModuleList(nn.Conv2d(widths[0], 3 * self.area, 1) for _ in widths[1:])
 
-    def images(self, pre: Tensor, change: Tensor) -> list[Tensor]:
+    def images(self, site: Tensor, plan: Tensor) -> list[Tensor]:
         """One from each of the nested U-Nets, the shallowest first."""
-        grid = [[x] for x in self.levels(pre, change)]
+        grid = [[x] for x in self.levels(site, plan)]
         for j in range(1, len(grid)):
             for i in range(len(grid) - j):
                 grid[i].append(self.nodes[f"{i}_{j}"](grid[i + 1][j - 1], *grid[i]))
         return [self.unfold(out(x)) for out, x in zip(self.outs, grid[0][1:], strict=True)]
 
-    def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
-        return self.images(pre, change)[-1]
+    def forward(self, site: Tensor, plan: Tensor, noise: Tensor) -> Tensor:
+        return self.images(site, plan)[-1]
 
 
 class DeepSupervision(Task):
     model: NestedUNet
 
     def forward(self, batch: Batch) -> Batch:
-        images = self.model.images(batch["pre"], batch["change"])
+        images = self.model.images(batch["site"], batch["plan"])
         errors = torch.stack([F.l1_loss(image.float(), batch["post"]) for image in images])
         return {"loss": errors.mean(), "deepest": errors[-1]}

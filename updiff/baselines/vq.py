@@ -10,10 +10,11 @@ from torch import Tensor, nn
 from updiff.baselines.base import Baseline, BaselineConfig, same_for_each_pixel
 from updiff.baselines.patchgan import Discriminator, fooling_loss, hinge_loss
 from updiff.config import VAEConfig
+from updiff.evaluation.perceptual import load_lpips
 from updiff.layers import start_as_identity
-from updiff.perceptual import load_lpips
-from updiff.training.critic import idle, without_learning
-from updiff.training.task import Batch, Task
+from updiff.training.adversarial import idle, without_learning
+from updiff.training.data import Batch
+from updiff.training.task import Task
 from updiff.vae import Decoder, Encoder
 
 CODE_WIDTH = 4
@@ -55,7 +56,7 @@ class VQAutoencoder(Baseline):
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__(config)
         shape = VAEConfig(config.widths, config.blocks, config.groups)
-        self.encoder = Encoder(shape, 4 * self.area, CODE_WIDTH)
+        self.encoder = Encoder(shape, config.input_channels * self.area, CODE_WIDTH)
         self.codebook = Codebook(config.codes)
         self.decoder = Decoder(shape, CODE_WIDTH, 3 * self.area)
         same_for_each_pixel(self.decoder.conv_out, self.area)
@@ -66,12 +67,12 @@ class VQAutoencoder(Baseline):
         for conv in (self.encoder.conv_out, self.encoder.mix, self.decoder.mix):
             nn.init.zeros_(cast(Tensor, conv.bias))
 
-    def translate(self, pre: Tensor, change: Tensor) -> tuple[Tensor, Batch]:
-        codes, losses = self.codebook(self.encoder(self.joined(pre, change)))
+    def translate(self, site: Tensor, plan: Tensor) -> tuple[Tensor, Batch]:
+        codes, losses = self.codebook(self.encoder(self.joined(site, plan)))
         return self.unfold(self.decoder(codes)).float(), losses
 
-    def forward(self, pre: Tensor, change: Tensor, noise: Tensor) -> Tensor:
-        return self.translate(pre, change)[0]
+    def forward(self, site: Tensor, plan: Tensor, noise: Tensor) -> Tensor:
+        return self.translate(site, plan)[0]
 
 
 def quantisation_loss(losses: Batch) -> Tensor:
@@ -82,7 +83,7 @@ class VQVAETraining(Task):
     model: VQAutoencoder
 
     def forward(self, batch: Batch) -> Batch:
-        image, losses = self.model.translate(batch["pre"], batch["change"])
+        image, losses = self.model.translate(batch["site"], batch["plan"])
         pixel = F.mse_loss(image, batch["post"])
         return {"loss": pixel + quantisation_loss(losses), "pixel": pixel} | losses
 
@@ -101,24 +102,25 @@ class VQGANTraining(Task):
 
     def __init__(self, model: Baseline) -> None:
         super().__init__(model)
-        self.discriminator = Discriminator(min(64, model.config.widths[0]), scales=1)
+        width = min(64, model.config.widths[0])
+        self.discriminator = Discriminator(model.config.input_channels, width, scales=1)
         self.lpips = load_lpips()
 
     def forward(self, batch: Batch) -> Batch:
         """Both players in one loss: each term reaches only its own player's weights."""
-        site, post = (batch["pre"], batch["change"]), batch["post"]
-        image, losses = self.model.translate(*site)
+        inputs, post = (batch["site"], batch["plan"]), batch["post"]
+        image, losses = self.model.translate(*inputs)
         pixel = F.l1_loss(image, post)
         loss = pixel + quantisation_loss(losses)
         perceptual = critic = weight = idle(self.discriminator)
         if not self.training or int(batch["number"][0]) >= PLAIN_EXAMPLES:
             perceptual = self.lpips(image, post).mean()
-            fooled = fooling_loss(without_learning(self.discriminator, image, *site))
+            fooled = fooling_loss(without_learning(self.discriminator, image, *inputs))
             if self.training:
                 weight = adaptive_weight(
                     pixel + perceptual, fooled, self.model.decoder.conv_out.weight
                 )
-            critic = hinge_loss(*(self.discriminator(x, *site) for x in (post, image.detach())))
+            critic = hinge_loss(*(self.discriminator(x, *inputs) for x in (post, image.detach())))
             loss = loss + perceptual + ADVERSARIAL * weight * fooled
         logged = {"pixel": pixel, "perceptual": perceptual, "critic": critic, "weight": weight}
         return {"loss": loss + critic} | logged | losses

@@ -3,7 +3,8 @@
 import argparse
 import io
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from updiff.errors import InputError
@@ -19,12 +20,13 @@ class Parser(argparse.ArgumentParser):
             "--precision", choices=("fp32", "bf16", "fp16"), help="default: what suits the device"
         )
 
-    def run(self, job: Callable[[argparse.Namespace], None], argv: Sequence[str] | None) -> None:
-        """What the user can fix ends in one line, and what they cannot in a traceback."""
+    @contextmanager
+    def parsed(self, argv: Sequence[str] | None) -> Iterator[argparse.Namespace]:
+        """The arguments. In the block, an error that the user can fix ends in one line."""
         if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a path's script
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            job(self.parse_args(argv))
+            yield self.parse_args(argv)
         except InputError as error:
             sys.exit(f"error: {error}")
         except OSError as error:

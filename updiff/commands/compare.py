@@ -1,7 +1,6 @@
 """Train all eight methods at small size for the same time, then sample and score each of them.
 The same command again carries on."""
 
-import argparse
 import signal
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,34 +14,35 @@ def parser() -> Parser:
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="ROOT", help="pairs at 0.5 m a pixel")
     add("--out", type=Path, required=True, metavar="DIR", help="for models, predictions and report")
-    add("--minutes", type=number(float, 0), default=15.0, metavar="M", help="a method's (15)")
-    add("--jobs", type=count, default=1, metavar="N", help="methods that run at once (1)")
-    add("--views", type=count, metavar="N", help="that UP-Diff encodes (default: by its budget)")
-    add("--split", default="test", help="to score on (default: test)")
+    minutes = number(float, 0)
+    add("--minutes", type=minutes, default=15.0, metavar="M", help="for each method (default: 15)")
+    add("--jobs", type=count, default=1, metavar="N", help="methods that run at once (default: 1)")
+    add("--views", type=count, metavar="N", help="crops for UP-Diff (default: as time allows)")
+    add("--split", default="test", help="the split to score on (default: test)")
     add("--seed", type=number(int, 0), default=0, metavar="N", help="default: 0")
     add("--sd", help="a local copy of the autoencoder that UP-Diff encodes with")
     parser.add_hardware()
     return parser
 
 
-def compare(args: argparse.Namespace) -> None:
-    from updiff.baselines.compare import Comparison
-    from updiff.devices import PRECISIONS, pick_device, pick_dtype
-    from updiff.files import write_text
-    from updiff.training.run import claimed
-
-    device = pick_device(args.device)
-    dtype = pick_dtype(device, args.precision)
-    args.device, args.precision = str(device), next(k for k, v in PRECISIONS.items() if v == dtype)
-    comparison, report = Comparison(**vars(args)), args.out / "report"
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the jobs, as Ctrl-C does
-    with claimed(args.out, comparison.identity()):
-        folders = [str(folder.absolute()) for folder in comparison.run()]
-        shared = [f"--{k}={getattr(args, k)}" for k in ("data", "split", "device", "precision")]
-        evaluate.main([*shared, f"--out={report}", "--pred", *folders])
-        write_text(report / "budget.md", comparison.spent())
-        print(comparison.spent())
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser().run(compare, argv)
+    with parser().parsed(argv) as args:
+        from updiff.common.devices import PRECISIONS, pick_device, pick_dtype
+        from updiff.common.files import write_text
+        from updiff.methods.comparison import Comparison
+        from updiff.training.run import claimed
+
+        device = pick_device(args.device)
+        dtype = pick_dtype(device, args.precision)
+        args.device, args.precision = (
+            str(device),
+            next(k for k, v in PRECISIONS.items() if v == dtype),
+        )
+        comparison, report = Comparison(**vars(args)), args.out / "report"
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the jobs, as Ctrl-C does
+        with claimed(args.out, comparison.identity()):
+            folders = [str(folder.absolute()) for folder in comparison.run()]
+            shared = [f"--{k}={getattr(args, k)}" for k in ("data", "split", "device", "precision")]
+            evaluate.main([*shared, f"--out={report}", "--pred", *folders])
+            write_text(report / "budget.md", comparison.spent())
+            print(comparison.spent())

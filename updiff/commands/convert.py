@@ -1,6 +1,5 @@
 """Make a model folder from Stable Diffusion 1.4 or 1.5, or from an authors' checkpoint."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,12 +17,9 @@ def parser() -> Parser:
     return parser
 
 
-def convert(args: argparse.Namespace) -> None:
-    from weights_convert.convert import convert
-
-    convert(args.sd, args.out, preset("paper", args.dataset), args.updiff)
-    print(f"The model is in {args.out}")
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser().run(convert, argv)
+    with parser().parsed(argv) as args:
+        from weights_convert.convert import convert
+
+        convert(args.sd, args.out, preset("paper", args.dataset), args.updiff)
+        print(f"The model is in {args.out}")

@@ -1,6 +1,5 @@
 """Score folders of predictions as the paper does, beside the real photographs and the bare site."""
 
-import argparse
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -23,16 +22,13 @@ def parser() -> Parser:
     return parser
 
 
-def evaluate(args: argparse.Namespace) -> None:
-    from updiff.devices import pick_device, pick_dtype, reuse_freed_memory
-    from updiff.evaluation import report, scorer
-
-    device = pick_device(args.device)
-    dtype = pick_dtype(device, args.precision)
-    reuse_freed_memory()
-    later = partial(scorer.Scorer, args.judge, args.lpips, args.inception, device, dtype)
-    print(report.evaluate(args.data, args.split, args.pred, args.out, later, args.diversity))
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser().run(evaluate, argv)
+    with parser().parsed(argv) as args:
+        from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
+        from updiff.evaluation import report, scorer
+
+        device = pick_device(args.device)
+        dtype = pick_dtype(device, args.precision)
+        reuse_freed_memory()
+        later = partial(scorer.Scorer, args.judge, args.lpips, args.inception, device, dtype)
+        print(report.evaluate(args.data, args.split, args.pred, args.out, later, args.diversity))

@@ -2,8 +2,10 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
+import updiff
 from updiff.commands.common import Parser, number
 from updiff.config import MARGIN, MIN_MARGIN, SAMPLER_NAMES
 from updiff.errors import InputError
@@ -52,21 +54,23 @@ def check(args: argparse.Namespace) -> None:
         raise InputError("--serve takes a --port up to 65535, and its plan is drawn on the page")
 
 
-def sample(args: argparse.Namespace) -> None:
-    check(args)
-    from updiff.commands import predictions
-    from updiff.devices import reuse_freed_memory
-
-    reuse_freed_memory()
-    if args.serve:
-        predictions.serve(args)
-    elif args.data:
-        predictions.data_set(args)
-    elif args.pre:
-        predictions.one_site(args)
-    else:
-        predictions.example(args)
-
-
 def main(argv: Sequence[str] | None = None) -> None:
-    parser().run(sample, argv)
+    with parser().parsed(argv) as args:
+        check(args)
+        from updiff.commands import jobs
+        from updiff.common.devices import reuse_freed_memory
+
+        reuse_freed_memory()
+        # A large model is slow to load, so that waits until the outputs are known to be good.
+        load = cache(lambda: updiff.load(args.model, args.device, args.precision))
+        if args.serve:
+            jobs.serve(args, load())
+            return
+        source = jobs.data_set if args.data else jobs.one_site if args.pre else jobs.example
+        for job in source(args, load):
+            predictor = load()
+            how = predictor.sampling(job.seed, args.steps, args.sampler, args.guidance)
+            site, plan = predictor.open(job.site, job.plan, args.pixel_size)
+            with job.output(site) as canvas, jobs.progress_bar(job.title) as progress:
+                how = how._replace(progress=progress)
+                predictor.render(site, plan, canvas, how, args.keep, args.margin)  # Eq. 8

@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from updiff import tiles, weights
-from updiff.checkpoint import Manifest
 from updiff.config import Settings
+from updiff.inference import tiles
+from updiff.io import weights
+from updiff.io.models import Manifest
 from updiff.layers import fast_attention
 
 WIDTHS = (64, 128, 256)  # ResNet-18 at strides 4, 8 and 16
@@ -93,21 +94,21 @@ class DMINet(nn.Module):
         self.join = nn.ModuleList(conv_bn(2 * width, width) for width in WIDTHS)
         self.joined, self.difference = Branch(), Branch()
 
-    def forward(self, pre: Tensor, post: Tensor) -> list[list[Tensor]]:
+    def forward(self, site: Tensor, post: Tensor) -> list[list[Tensor]]:
         """The logits of each branch's heads."""
-        features = self.trunk(torch.cat([pre, post]))
+        features = self.trunk(torch.cat([site, post]))
         levels = [f(x).chunk(2) for f, x in zip(self.attention, features, strict=True)]
         joined = [
             f(torch.cat(pair, dim=1)).relu() for f, pair in zip(self.join, levels, strict=True)
         ]
         difference = [(before - after).abs() for before, after in levels]
-        return [self.joined(joined, pre.shape), self.difference(difference, pre.shape)]
+        return [self.joined(joined, site.shape), self.difference(difference, site.shape)]
 
-    def detect(self, pre: Tensor, post: Tensor) -> Tensor:
+    def detect(self, site: Tensor, post: Tensor) -> Tensor:
         """Where one pair of any size differs, (1, 1, height, width)."""
-        boxes = tiles.cover(torch.ones(pre.shape[2:], dtype=torch.bool), TILE, overlap=0)
-        heads = (self(tiles.cut(pre, [box]), tiles.cut(post, [box])) for box in boxes)
-        logits = tiles.blend((a[0] + b[0] for a, b in heads), boxes, like=pre[:, :2])
+        boxes = tiles.cover(torch.ones(site.shape[2:], dtype=torch.bool), TILE, overlap=0)
+        heads = (self(tiles.cut(site, [box]), tiles.cut(post, [box])) for box in boxes)
+        logits = tiles.blend((a[0] + b[0] for a, b in heads), boxes, like=site[:, :2])
         return logits[:, 1:] > logits[:, :1]
 
 

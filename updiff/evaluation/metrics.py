@@ -14,9 +14,9 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
 
-from updiff import weights
-from updiff.devices import autocast
+from updiff.common.devices import autocast
 from updiff.errors import InputError
+from updiff.io import weights
 
 DINO = "vit_small_patch14_dinov2.lvd142m"  # timm's copy of facebook/dinov2-small
 CROP = 128

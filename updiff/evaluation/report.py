@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from updiff import data, images
+from updiff.common.files import write_text
 from updiff.errors import InputError
 from updiff.evaluation.scorer import REAL, UNTOUCHED, Scorer
-from updiff.files import write_text
+from updiff.io import datasets, images, sheets
 
 SHEET_SCENES = 6
 # Fig. 4, by [planned, found]: built as planned is white, unplanned red, not built green.
 OUTCOME_COLOURS = np.array([[(0, 0, 0), (230, 40, 40)], [(40, 200, 80), (255, 255, 255)]], np.uint8)
 
 
-def find_predictions(folders: list[Path], scenes: list[data.Scene]) -> dict[str, dict[str, Path]]:
+def find_predictions(
+    folders: list[Path], scenes: list[datasets.Scene]
+) -> dict[str, dict[str, Path]]:
     """Each folder's images by stem, under the folder's name. Every scene must have one."""
     found: dict[str, dict[str, Path]] = {}
     for folder in folders:
         name = folder.resolve().name
         if name in (*found, REAL, UNTOUCHED, "diversity", "protocol"):
             raise InputError(f"{folder}: the name '{name}' is taken in the report; rename it")
-        found[name] = data.images_by_stem(folder)
+        found[name] = datasets.images_by_stem(folder)
         if missing := [scene.stem for scene in scenes if scene.stem not in found[name]]:
             raise InputError(
                 f"{folder}: no prediction for {missing[0]} "
@@ -81,7 +83,7 @@ def evaluate(
     diversity: bool,
 ) -> str:
     """Write the report into `out`, and return its tables."""
-    scenes = data.find_scenes(root, split)
+    scenes = datasets.find_scenes(root, split)
     predictions = find_predictions(folders, scenes)
     if diversity and len(folders) < 2:
         raise InputError("--diversity needs two --pred folders or more, one for each seed")
@@ -92,9 +94,9 @@ def evaluate(
         detections = scorer.add(plan, pictures)
         if diversity:
             spreads.append(scorer.spread([pictures[name] for name in predictions]))
-        pre = pictures.pop(UNTOUCHED)
+        site = pictures.pop(UNTOUCHED)
         outcomes = [OUTCOME_COLOURS[1 * plan, 1 * detections[name]] for name in pictures]
-        busiest.append((plan.mean(), [pre, plan, *pictures.values()], [plan, *outcomes]))
+        busiest.append((plan.mean(), [site, plan, *pictures.values()], [plan, *outcomes]))
         busiest = sorted(busiest, key=lambda row: -row[0])[:SHEET_SCENES]
     names = [*predictions, REAL]
     record: dict[str, Any] = {name: scorer.entry(name) for name in (*names, UNTOUCHED)}
@@ -104,8 +106,8 @@ def evaluate(
         text += f"\nDiversity (mean pairwise LPIPS): {record['diversity']:.3f}\n"
     record["protocol"] = {"data": str(root), "split": split} | scorer.protocol()
     _, pictured, detected = zip(*busiest, strict=True)
-    images.save(images.sheet(pictured, ["pre", "change", *names], 384), out / "predictions.jpg")
-    images.save(images.sheet(detected, ["plan", *names], 384), out / "detections.png")
+    images.save(sheets.sheet(pictured, ["site", "plan", *names], 384), out / "predictions.jpg")
+    images.save(sheets.sheet(detected, ["plan", *names], 384), out / "detections.png")
     write_text(out / "tables.md", text)
     write_text(out / "metrics.json", json.dumps(record, indent=2) + "\n")
     return text

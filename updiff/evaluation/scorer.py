@@ -10,12 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from updiff import checkpoint, data, images
-from updiff.devices import autocast, to_tensor
+from updiff.common.devices import autocast
+from updiff.common.pixels import as_trained, to_tensor
 from updiff.errors import InputError
 from updiff.evaluation import metrics
 from updiff.evaluation.dminet import read_judge
-from updiff.perceptual import VGG, load_lpips
+from updiff.evaluation.perceptual import VGG, load_lpips
+from updiff.io import datasets, models
+from updiff.io.photos import read_photo
 
 REAL, UNTOUCHED = "real", "untouched"
 
@@ -39,7 +41,7 @@ class Scorer:
         dtype: torch.dtype,
     ) -> None:
         self.device, self.dtype, self.lpips_net = device, dtype, lpips
-        self.judge_folder = judge or checkpoint.BUNDLED / "judge"
+        self.judge_folder = judge or models.BUNDLED / "judge"
         self.judge, self.scale = read_judge(self.judge_folder)
         self.extractors: dict[str, nn.Module] = {}
         self.reasons: dict[str, str] = {}
@@ -56,23 +58,23 @@ class Scorer:
         self.shrunk = False
 
     def read(
-        self, scene: data.Scene, paths: dict[str, Path]
+        self, scene: datasets.Scene, paths: dict[str, Path]
     ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The plan and every method's image, at the scale that the judge was trained at."""
         stored = scene.read()
-        pre, post, plan = (images.as_trained(pixels, self.scale) for pixels in stored)
-        self.shrunk |= pre is not stored[0]
+        site, post, plan = (as_trained(pixels, self.scale) for pixels in stored)
+        self.shrunk |= site is not stored[0]
         self.sizes.add(plan.shape)
         pictures = {}
         for name, path in paths.items():
-            pictures[name] = images.read_photo(path)
+            pictures[name] = read_photo(path)
             if (found := pictures[name].shape[:2]) != plan.shape:
                 raise InputError(
                     f"{path} is {found[1]}×{found[0]} px, but this judge sees that scene at "
                     f"{plan.shape[1]}×{plan.shape[0]} px; give as --judge one trained with the "
                     "--preset that made the predictions"
                 )
-        return plan, pictures | {REAL: post, UNTOUCHED: pre}
+        return plan, pictures | {REAL: post, UNTOUCHED: site}
 
     @torch.inference_mode()
     def add(self, plan: np.ndarray, pictures: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -121,7 +123,7 @@ class Scorer:
 
     def protocol(self) -> dict[str, Any]:
         weights = (self.judge_folder / "dminet.safetensors").read_bytes()
-        bundled = self.judge_folder.is_relative_to(checkpoint.BUNDLED)
+        bundled = self.judge_folder.is_relative_to(models.BUNDLED)
         return {
             "images": len(self.tallies[REAL].lpips),
             "size": [[width, height] for height, width in sorted(self.sizes)],

@@ -1,1 +1,1 @@
-"""Training: one loop (`loop`), and a task with its examples for each thing that it trains."""
+"""One loop (`loop.py`), the paper's two losses, and a run's folder."""

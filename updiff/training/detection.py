@@ -6,11 +6,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from updiff.config import Settings
-from updiff.data import Scene
-from updiff.devices import to_tensor
 from updiff.evaluation.dminet import TILE, DMINet
+from updiff.io.datasets import Scene
 from updiff.training import views
-from updiff.training.task import Batch, Examples, Task, normal
+from updiff.training.data import Batch, Examples, as_example, normal
+from updiff.training.task import Task
 
 
 def detection_examples(scenes: list[Scene], config: Settings, seed: int) -> Examples:
@@ -27,9 +27,8 @@ def detection_examples(scenes: list[Scene], config: Settings, seed: int) -> Exam
             pixels = views.shrunk_view(scene, config, rng)
             top, left = views.place(pixels[2], size, False, rng)
             pixels = views.crop(pixels, top, left, size)
-        pre, post, change = map(to_tensor, pixels)
-        pre, post = (recolour(image, rng) for image in (pre, post))
-        return {"pre": pre, "post": post, "change": change}
+        example = as_example(pixels, config)
+        return example | {date: recolour(example[date], rng) for date in ("site", "post")}
 
     return Examples(make, seed, 16 * len(scenes))
 
@@ -42,20 +41,20 @@ def recolour(image: Tensor, rng: np.random.Generator) -> Tensor:
 
 class Detection(Task):
     model: DMINet
-    columns = ("pre", "post", "detected", "change")
+    columns = ("site", "post", "detected", "plan")
 
     def forward(self, batch: Batch) -> Batch:
-        truth = (batch["change"][:, 0] > 0).long()
+        truth = (batch["plan"][:, 0] > 0).long()
         losses = [
             weight * F.cross_entropy(logits.float(), truth)
-            for heads in self.model(batch["pre"], batch["post"])
+            for heads in self.model(batch["site"], batch["post"])
             for weight, logits in zip((1, 0.5), heads, strict=False)
         ]
         return {"loss": torch.stack(losses).sum()}
 
     def preview(self, example: Batch) -> list[Tensor]:
-        found = self.model.detect(example["pre"], example["post"])
-        return [example["pre"], example["post"], 2.0 * found - 1, example["change"]]
+        found = self.model.detect(example["site"], example["post"])
+        return [example["site"], example["post"], 2.0 * found - 1, example["plan"]]
 
     def product(self) -> dict[str, Tensor]:
         return self.model.state_dict(keep_vars=True)  # batch norm's statistics too

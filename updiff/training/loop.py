@@ -3,9 +3,10 @@
 import math
 import signal
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import count
 from time import monotonic
 
@@ -13,41 +14,56 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint as recompute
 from tqdm import tqdm
 
-from updiff import images, kernels, weights
-from updiff.devices import autocast, to_pixels
+from updiff.common.devices import autocast
+from updiff.common.pixels import to_pixels
+from updiff.common.ranks import Ranks
 from updiff.errors import InputError
-from updiff.ranks import Ranks
-from updiff.training.optim import Learner
-from updiff.training.run import Stage
-from updiff.training.task import Batch, Examples, Recipe, Task
+from updiff.inference import kernels
+from updiff.io import images, sheets, weights
+from updiff.layers import ResBlock
+from updiff.training.checkpoint import Checkpoint
+from updiff.training.data import Batch, Dataset
+from updiff.training.optim import Hyperparameters, TrainState
+from updiff.training.task import Task
+from updiff.unet import Transformer
 
 VALIDATION_EXAMPLES = 64
 PREVIEW_EXAMPLES = 4
 FP16_OVERFLOWS = 3  # in a row; the loss scaler skips such steps
 
-Pieces = list[tuple[Batch, float]]  # micro-batches, each with its share of the whole batch
+MicroBatches = list[tuple[Batch, float]]  # each with its share of the whole batch
 
 
-def pieces(examples: Examples, numbers: range, size: int, ranks: Ranks) -> Pieces:
+def micro_batches(dataset: Dataset, numbers: range, size: int, ranks: Ranks) -> MicroBatches:
     """This rank's part of a batch. A rank with none still runs one example, which counts for 0."""
     mine = ranks.share(numbers)
     chunks = [mine[start : start + size] for start in range(0, len(mine), size)]
-    shared = [(examples.batch(chunk), len(chunk) / len(numbers)) for chunk in chunks]
-    return shared or [(examples.batch(numbers[:1]), 0.0)]
+    shared = [(dataset.batch(chunk), len(chunk) / len(numbers)) for chunk in chunks]
+    return shared or [(dataset.batch(numbers[:1]), 0.0)]
 
 
-def batches(examples: Examples, recipe: Recipe, first: int, ranks: Ranks) -> Iterator[Pieces]:
+def batches(
+    dataset: Dataset, hyper: Hyperparameters, first: int, ranks: Ranks
+) -> Iterator[MicroBatches]:
     """Made ahead, in threads: Pillow and NumPy let go of the interpreter while they work."""
     threads = 1 if ranks.device.type == "cpu" else 6
     with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[Pieces]] = deque()
+        ahead: deque[Future[MicroBatches]] = deque()
         for step in count(first):
-            numbers = range(step * recipe.batch, (step + 1) * recipe.batch)
-            ahead.append(pool.submit(pieces, examples, numbers, recipe.micro_batch, ranks))
+            numbers = range(step * hyper.batch, (step + 1) * hyper.batch)
+            ahead.append(pool.submit(micro_batches, dataset, numbers, hyper.micro_batch, ranks))
             if len(ahead) > threads:
                 yield ahead.popleft().result()
+
+
+def use_checkpointing(model: nn.Module) -> None:
+    """Compute each block again in the backward pass, rather than keep what is inside it."""
+    for module in model.modules():
+        if isinstance(module, ResBlock | Transformer) or getattr(module, "is_block", False):
+            module.forward = partial(recompute, module.forward, use_reentrant=False)  # type: ignore[method-assign]
 
 
 def place(task: Task, device: torch.device, dtype: torch.dtype) -> Task:
@@ -68,11 +84,17 @@ def place(task: Task, device: torch.device, dtype: torch.dtype) -> Task:
     return task
 
 
+def weighted(values: Batch, share: float) -> Batch:
+    return {name: value.float() * share for name, value in values.items()}
+
+
 class Trainer:
-    def __init__(self, task: Task, recipe: Recipe, ranks: Ranks, dtype: torch.dtype) -> None:
-        self.task, self.recipe = place(task, ranks.device, dtype), recipe
+    def __init__(
+        self, task: Task, hyper: Hyperparameters, ranks: Ranks, dtype: torch.dtype
+    ) -> None:
+        self.task, self.hyper = place(task, ranks.device, dtype), hyper
         self.ranks, self.dtype = ranks, dtype
-        self.learner = Learner(task, recipe, ranks.device, dtype)
+        self.state = TrainState(task, hyper, ranks.device, dtype)
         self.network: nn.Module = task
         if ranks.count > 1:
             # DDP regroups its buckets after one step, unless it looks for unused parameters. Among
@@ -82,10 +104,8 @@ class Trainer:
                 task, gradient_as_bucket_view=True, find_unused_parameters=fixed
             )
 
-    def measure(self, network: nn.Module, batch: Batch, share: float) -> Batch:
-        with autocast(self.ranks.device, self.dtype):
-            values = network({key: value.to(self.ranks.device) for key, value in batch.items()})
-        return {name: value.float() * share for name, value in values.items()}
+    def on_device(self, batch: Batch) -> Batch:
+        return {key: value.to(self.ranks.device) for key, value in batch.items()}
 
     def total(self, measured: list[Batch], **flags: bool) -> dict[str, float]:
         """Sums over micro-batches and ranks."""
@@ -93,79 +113,86 @@ class Trainer:
         sums = torch.cat([rows.sum(0), rows.new_tensor(list(flags.values()))])
         return dict(zip([*measured[0], *flags], self.ranks.sum(sums).tolist(), strict=True))
 
-    def accumulate(self, batch: Pieces) -> list[Batch]:
+    def accumulate(self, batch: MicroBatches) -> list[Batch]:
         """Leave the gradient of the whole batch's mean loss in every rank's weights."""
         measured = []
-        for index, piece in enumerate(batch, 1):
+        for index, (micro, share) in enumerate(batch, 1):
             early = index < len(batch) and self.ranks.count > 1
             with self.network.no_sync() if early else nullcontext():  # type: ignore[operator]
-                measured.append(self.measure(self.network, *piece))
+                with autocast(self.ranks.device, self.dtype):
+                    measured.append(weighted(self.network(self.on_device(micro)), share))
                 # DDP takes the mean over ranks, and the shares already add up to one.
-                self.learner.scaler.scale(measured[-1]["loss"] * self.ranks.count).backward()
+                self.state.scaler.scale(measured[-1]["loss"] * self.ranks.count).backward()
         return measured
 
     @torch.no_grad()
-    def validate(self, examples: Examples, stage: Stage) -> dict[str, float]:
-        numbers = range(min(examples.distinct, VALIDATION_EXAMPLES))
-        with self.learner.averaged():
-            parts = pieces(examples, numbers, self.recipe.micro_batch, self.ranks)
-            values = self.total([self.measure(self.task, *piece) for piece in parts])
+    def validate(self, dataset: Dataset, checkpoint: Checkpoint) -> dict[str, float]:
+        numbers = range(min(dataset.distinct, VALIDATION_EXAMPLES))
+        with self.state.averaged():
+            parts = micro_batches(dataset, numbers, self.hyper.micro_batch, self.ranks)
+            with autocast(self.ranks.device, self.dtype):
+                measured = [weighted(self.task(self.on_device(x)), share) for x, share in parts]
+            values = self.total(measured)
             if self.ranks.leads:
-                rows = [self.preview(examples.batch([n])) for n in numbers[:PREVIEW_EXAMPLES]]
-                page = images.sheet(rows, self.task.columns, 256)
-                images.save(page, stage.preview(self.learner.step))
+                rows = [self.preview(dataset.batch([n])) for n in numbers[:PREVIEW_EXAMPLES]]
+                page = sheets.sheet(rows, self.task.columns, 256)
+                images.save(page, checkpoint.preview(self.state.step))
         return weights.prefixed("val_", values)
 
     def preview(self, example: Batch) -> list[np.ndarray]:
         with autocast(self.ranks.device, self.dtype):
-            row = self.task.preview({k: v.to(self.ranks.device) for k, v in example.items()})
+            row = self.task.preview(self.on_device(example))
         return [to_pixels(image.nan_to_num().expand(-1, 3, -1, -1)) for image in row]
 
-    def fit(self, train: Examples, val: Examples | None, stage: Stage, minutes: float) -> None:
-        """Train to the recipe's last step, or for `minutes`, from where the stage was saved."""
-        learner, recipe, ranks = self.learner, self.recipe, self.ranks
-        if stage.state.exists():
-            learner.restore(weights.read(stage.state))
-            ranks.say(f"{stage.part}: resumed at step {learner.step}")
+    def fit(
+        self, data: Sequence[Dataset], checkpoint: Checkpoint, minutes: float, budget: float
+    ) -> None:
+        """Train from where the stage was saved: to its last step, for `minutes`, or until all its
+        runs have taken `budget` minutes. `data` is for training and, if given, for validation."""
+        minutes, (train, *val) = min(minutes, budget - checkpoint.seconds() / 60), data
+        state, hyper, ranks = self.state, self.hyper, self.ranks
+        if checkpoint.path.exists():
+            state.load_state_dict(weights.read(checkpoint.path))
+            ranks.say(f"{checkpoint.part}: resumed at step {state.step}")
         if ranks.leads:
-            stage.rewind_log(learner.step)
-            if learner.step:  # a kill may have come between the state and the part
-                stage.export(learner)
+            checkpoint.rewind_log(state.step)
+            if state.step:  # a kill may have come between the state and the part
+                checkpoint.export(state)
         deadline, overflows = monotonic() + 60 * minutes, 0
-        source = batches(train, recipe, learner.step, ranks)
+        source = batches(train, hyper, state.step, ranks)
         bar = tqdm(
             None,
-            stage.part,
-            recipe.steps,
-            initial=learner.step,
+            checkpoint.part,
+            hyper.steps,
+            initial=state.step,
             disable=not ranks.leads,
             unit="step",
         )
         with bar, deferred_signals() as signals:
-            while learner.step < recipe.steps:
+            while state.step < hyper.steps:
                 measured = self.accumulate(next(source))
                 values = self.total(measured, stop=bool(signals), late=monotonic() > deadline)
                 stop, late = values.pop("stop"), values.pop("late")
                 overflows = 0 if math.isfinite(values["loss"]) else overflows + 1
-                if overflows > (FP16_OVERFLOWS if learner.scaler.is_enabled() else 0):
+                if overflows > (FP16_OVERFLOWS if state.scaler.is_enabled() else 0):
                     raise InputError(
-                        f"the loss is not finite at step {learner.step + 1}; the last checkpoint "
+                        f"the loss is not finite at step {state.step + 1}; the last checkpoint "
                         "is kept (in fp16, try --precision fp32)"
                     )
-                learner.update()
-                due = late or learner.step == recipe.steps or learner.step % recipe.save_every == 0
-                scores = self.validate(val, stage) if due and val and not stop else {}
+                state.update()
+                due = late or state.step == hyper.steps or state.step % hyper.save_every == 0
+                scores = self.validate(val[0], checkpoint) if due and val and not stop else {}
                 if ranks.leads:
-                    stage.record(learner.step, values | scores)
+                    checkpoint.record(state.step, values | scores)
                     if due or stop:
-                        stage.save(learner)
+                        checkpoint.save(state)
                 bar.set_postfix(values, refresh=False)
                 bar.update()
                 if stop or late:
                     break
             stopped = ranks.sum(torch.tensor(len(signals), device=ranks.device)).item()
         if stopped:
-            ranks.say(f"{stage.part}: saved at step {learner.step}; the same command carries on")
+            ranks.say(f"{checkpoint.part}: saved at step {state.step}; the same command carries on")
             raise KeyboardInterrupt
 
 

@@ -2,12 +2,27 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from updiff.training.task import Recipe, Task
-from updiff.weights import Tensors, prefixed, under
+from updiff.io.weights import Tensors, prefixed, under
+from updiff.training.task import Task
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    steps: int
+    batch: int  # over all ranks
+    micro_batch: int  # on one rank at once
+    save_every: int
+    lr: float
+    warmup: int
+    betas: tuple[float, float] = (0.9, 0.999)
+    muon: bool = False
+    ema: float = 0.0  # the saved model is this moving average of the weights
+    half: bool = False  # and is stored in fp16
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -42,40 +57,38 @@ class Muon(torch.optim.Optimizer):
             parameter.add_(update.reshape(ahead.shape).movedim(-1, 1), alpha=-group["lr"] * size)
 
 
-class Learner:
+class TrainState:
     """Everything that changes from one step to the next."""
 
     def __init__(
-        self, task: Task, recipe: Recipe, device: torch.device, dtype: torch.dtype
+        self, task: Task, hyper: Hyperparameters, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self.task, self.recipe, self.step = task, recipe, 0
+        self.task, self.hyper, self.step = task, hyper, 0
         self.parameters = {k: p for k, p in task.named_parameters() if p.requires_grad}
         matrices = {
             name: p
             for name, p in self.parameters.items()
-            if recipe.muon and p.ndim > 1 and min(p.shape[:2]) >= 16
+            if hyper.muon and p.ndim > 1 and min(p.shape[:2]) >= 16
         }
         others = [p for name, p in self.parameters.items() if name not in matrices]
-        adam = torch.optim.AdamW(others, recipe.lr, recipe.betas, weight_decay=0, fused=True)
+        adam = torch.optim.AdamW(others, hyper.lr, hyper.betas, weight_decay=0, fused=True)
         self.optimizers: list[torch.optim.Optimizer] = [adam]
         if matrices:
             fast = dtype if dtype == torch.bfloat16 else torch.float32
-            self.optimizers.append(Muon(matrices.values(), recipe.lr, fast))
+            self.optimizers.append(Muon(matrices.values(), hyper.lr, fast))
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.live = {k: v for k, v in task.product().items() if v.is_floating_point()}
-        self.average = {k: v.detach().clone() for k, v in self.live.items() if recipe.ema}
+        self.average = {k: v.detach().clone() for k, v in self.live.items() if hyper.ema}
 
     @torch.no_grad()
     def update(self) -> None:
         self.step += 1
         for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = self.recipe.lr * min(
-                1, self.step / self.recipe.warmup
-            )
+            optimizer.param_groups[0]["lr"] = self.hyper.lr * min(1, self.step / self.hyper.warmup)
             self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
-        decay = min(self.recipe.ema, self.step / (self.step + 9))  # forget the random start soon
+        decay = min(self.hyper.ema, self.step / (self.step + 9))  # forget the random start soon
         for name, average in self.average.items():
             average.lerp_(self.live[name], 1 - decay)
 
@@ -101,7 +114,7 @@ class Learner:
         product = prefixed("weights.model.", self.task.product())
         return product | prefixed("weights.", self.parameters) | prefixed("average.", self.average)
 
-    def state(self) -> Tensors:
+    def state_dict(self) -> Tensors:
         state = self.tensors() | {"step": torch.tensor(self.step)}
         for optimizer in self.optimizers:
             for name, parameter in self.parameters.items():
@@ -110,7 +123,7 @@ class Learner:
         return state | {f"scaler.{k}": torch.tensor(v) for k, v in scaler.items()}
 
     @torch.no_grad()
-    def restore(self, state: Tensors) -> None:
+    def load_state_dict(self, state: Tensors) -> None:
         self.step = int(state["step"])
         for name, tensor in self.tensors().items():
             tensor.copy_(state[name])

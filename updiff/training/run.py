@@ -1,20 +1,93 @@
-"""A run's folder: a model, and under `training/` what it takes to carry on."""
+"""One run of train.py: its options, its scenes, and its hold on its folder."""
 
 import json
+import math
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 import filelock
-from safetensors import safe_open
+import torch
 
-from updiff import checkpoint, weights
+from updiff.common.files import write_text
+from updiff.common.ranks import Ranks
+from updiff.config import Settings
 from updiff.errors import InputError
-from updiff.files import write_text
-from updiff.training.optim import Learner
+from updiff.io import datasets
+from updiff.io.fetch import fetch
+from updiff.training.checkpoint import Checkpoint
+
+IDENTITY = ("method", "preset", "dataset", "sd", "seed", "batch", "views")  # a run keeps these
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command line of train.py, which explains each of these."""
+
+    dataset: str
+    out: Path
+    data: Path | None = None
+    method: str = "updiff"
+    preset: str = "paper"
+    stage: str | None = None
+    sd: str | None = None
+    steps: int | None = None
+    minutes: float = math.inf
+    budget: float = math.inf
+    save_every: int | None = None
+    seed: int = 0
+    batch: int | None = None
+    lr: float | None = None
+    micro_batch: int | None = None
+    checkpointing: bool | None = None
+    views: int = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """All that a stage's task and data are made from."""
+
+    options: Options
+    config: Settings
+    splits: list[list[datasets.Scene]]  # train and, if there is one, val
+    ranks: Ranks
+    dtype: torch.dtype
+
+    def checkpoint(self, part: str) -> Checkpoint:
+        return Checkpoint(self.options.out, self.options.method, part)
+
+    @contextmanager
+    def folder(self, start: Callable[["Run"], None]) -> Iterator[None]:
+        """Hold the run's folder. If it is new, the leading rank fills it by `start`."""
+        out, ranks = self.options.out, self.ranks
+        identity = {name: getattr(self.options, name) for name in IDENTITY}
+        identity["data"] = datasets.fingerprint(self.splits[0])
+        with claimed(out, identity) if ranks.leads else nullcontext():
+            if ranks.leads and not (out / "config.json").exists():
+                start(self)
+            ranks.wait()
+            if not (out / "config.json").exists():
+                raise InputError(f"{out}: every node must see this folder; use a shared disk")
+            yield
+
+
+def read_splits(options: Options, ranks: Ranks) -> list[list[datasets.Scene]]:
+    """Read everything once, to find now what would otherwise stop the run hours later."""
+    root = options.data or fetch(options.dataset)
+    splits = [datasets.find_scenes(root, "train")]
+    try:
+        splits.append(datasets.find_scenes(root, "val"))
+    except datasets.NoSuchSplit:
+        ranks.say(f"{root} has no val split, so there will be no validation or previews")
+    scenes = [scene for split in splits for scene in split]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda index: len(scenes[index].read()), ranks.share(range(len(scenes)))))
+    ranks.wait()
+    return splits
 
 
 @contextmanager
@@ -46,62 +119,3 @@ def claimed(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
         for leftover in [*folder.rglob(".partial-*"), *folder.rglob(".tmp*")]:  # of a killed save
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
         yield
-
-
-class Stage:
-    """The files of one stage, which trains one part of the model."""
-
-    def __init__(self, folder: Path, method: str, part: str) -> None:
-        self.folder, self.method, self.part = folder, method, part
-        self.state = folder / "training" / f"{part}.safetensors"
-        self.log = folder / "training" / f"{part}.jsonl"
-        self.clock = folder / "training" / f"{part}.seconds"
-        self.began = monotonic() - self.saved_seconds()
-
-    def saved_seconds(self) -> float:
-        """What the saved work took, its preparation included. Work that a kill lost is free."""
-        return float(self.clock.read_text()) if self.clock.exists() and self.state.exists() else 0
-
-    def seconds(self) -> float:
-        return monotonic() - self.began
-
-    def has_spent(self, minutes: float) -> bool:
-        return self.saved_seconds() > 60 * minutes
-
-    def saved_step(self) -> int:
-        if not self.state.exists():
-            return 0
-        with safe_open(self.state, "pt") as file:
-            return int(file.get_tensor("step"))
-
-    def preview(self, step: int) -> Path:
-        return self.folder / "training" / "previews" / f"{self.part}-{step:07}.jpg"
-
-    def rewind_log(self, step: int) -> None:
-        """Drop what a killed run logged after its last save."""
-        whole = self.log.read_text().split("\n")[:-1] if self.log.exists() else []
-        write_text(self.log, "".join(f"{x}\n" for x in whole if json.loads(x)["step"] <= step))
-
-    def record(self, step: int, values: dict[str, float]) -> None:
-        with self.log.open("a") as file:
-            print(
-                json.dumps({"step": step} | {k: round(v, 5) for k, v in values.items()}), file=file
-            )
-
-    def save(self, learner: Learner) -> None:
-        """The state goes first: the model's part can always be written again from it."""
-        state = learner.state()
-        # A sum is finite only if every term is.
-        if not all(tensor.sum().isfinite() for tensor in state.values()):
-            raise InputError(
-                f"the weights are not finite at step {learner.step}; the last checkpoint is kept"
-            )
-        weights.write(state, self.state)
-        self.export(learner)
-        write_text(self.clock, f"{self.seconds()}\n")
-
-    def export(self, learner: Learner) -> None:
-        product = learner.task.product() | learner.average
-        if learner.recipe.half:
-            product = {k: v.half() if v.is_floating_point() else v for k, v in product.items()}
-        checkpoint.save_part(self.folder, self.method, self.part, product)

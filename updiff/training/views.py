@@ -6,11 +6,12 @@ from functools import cache, lru_cache
 import numpy as np
 from PIL import Image, ImageFilter
 
-from updiff import images
+from updiff.common.pixels import pad, resize
 from updiff.config import Settings
-from updiff.data import Scene
+from updiff.io.datasets import Scene
+from updiff.io.masks import read_mask
 
-Pixels = tuple[np.ndarray, np.ndarray, np.ndarray]  # pre, post, change
+Pixels = tuple[np.ndarray, np.ndarray, np.ndarray]  # the site, the later image, the plan's mask
 
 VIEW = 256  # pixels on a side of a view
 ON_CHANGE = 0.92  # the share of views that are placed on a change
@@ -29,14 +30,14 @@ def shuffled(seed: int, number: int, count: int) -> int:
 
 
 def crop(pixels: Pixels, top: int, left: int, size: int) -> Pixels:
-    pre, post, change = (p[top : top + size, left : left + size] for p in pixels)
-    return pre, post, change
+    site, post, plan = (p[top : top + size, left : left + size] for p in pixels)
+    return site, post, plan
 
 
 def flip(pixels: Pixels, rng: np.random.Generator) -> Pixels:
     axes = tuple(np.flatnonzero(rng.random(2) < 0.5).tolist())
-    pre, post, change = (np.flip(p, axes) for p in pixels)
-    return pre, post, change
+    site, post, plan = (np.flip(p, axes) for p in pixels)
+    return site, post, plan
 
 
 def shrunk_view(scene: Scene, config: Settings, rng: np.random.Generator) -> Pixels:
@@ -47,21 +48,20 @@ def shrunk_view(scene: Scene, config: Settings, rng: np.random.Generator) -> Pix
         top, left = place(pixels[2], tile, False, rng)
         pixels = crop(pixels, top, left, tile)
     size = int(rng.integers(tile, tile * 5 // 4 + 1))
-    pre, post, change = (images.shrink(p, size) for p in pixels)
+    site, post, plan = (resize(p, (size, size), "nearest") for p in pixels)
     top, left = rng.integers(size - tile + 1, size=2)
-    return flip(crop((pre, post, change), top, left, tile), rng)
+    return flip(crop((site, post, plan), top, left, tile), rng)
 
 
 def at_least(pixels: Pixels, size: int) -> Pixels:
-    grow = [(0, max(0, size - side)) for side in pixels[2].shape]
-    pre, post, change = (np.pad(p, [*grow, (0, 0)][: p.ndim], "symmetric") for p in pixels)
-    return pre, post, change
+    site, post, plan = (pad(p, (size, size)) for p in pixels)
+    return site, post, plan
 
 
-def place(change: np.ndarray, size: int, on_change: bool, rng: np.random.Generator) -> np.ndarray:
+def place(plan: np.ndarray, size: int, on_change: bool, rng: np.random.Generator) -> np.ndarray:
     """The top left corner of a crop: anywhere, or such that it holds a changed pixel."""
-    room = np.array(change.shape) - size
-    changed = np.argwhere(change[::4, ::4]) * 4 if on_change else ()
+    room = np.array(plan.shape) - size
+    changed = np.argwhere(plan[::4, ::4]) * 4 if on_change else ()
     if not len(changed):
         return rng.integers(room + 1)
     return np.clip(rng.choice(changed) - rng.integers(size // 8, size * 7 // 8, size=2), 0, room)
@@ -71,23 +71,23 @@ def place(change: np.ndarray, size: int, on_change: bool, rng: np.random.Generat
 class Palette:
     """How the season and the sensor differ between two dates, judged on unchanged land."""
 
-    pre_mean: np.ndarray
+    site_mean: np.ndarray
     post_mean: np.ndarray
-    contrast: float  # of pre, over that of post
+    contrast: float  # of the site, over that of the later image
 
     @classmethod
     def of(cls, pixels: Pixels) -> "Palette":
-        pre, post, change = (p[::4, ::4] for p in pixels)
-        around = Image.fromarray(change).convert("L").filter(ImageFilter.BoxBlur(8))
+        site, post, plan = (p[::4, ::4] for p in pixels)
+        around = Image.fromarray(plan).convert("L").filter(ImageFilter.BoxBlur(8))
         land = np.asarray(around) == 0
-        pre, post = (p[land] if land.mean() > 0.05 else p.reshape(-1, 3) for p in (pre, post))
-        contrast = (pre.std(0).mean() + 1) / (post.std(0).mean() + 1)
-        return cls(pre.mean(0), post.mean(0), float(np.clip(contrast, 0.7, 1.7)))
+        site, post = (p[land] if land.mean() > 0.05 else p.reshape(-1, 3) for p in (site, post))
+        contrast = (site.std(0).mean() + 1) / (post.std(0).mean() + 1)
+        return cls(site.mean(0), post.mean(0), float(np.clip(contrast, 0.7, 1.7)))
 
-    def unify(self, pre: np.ndarray, post: np.ndarray, amount: float) -> list[np.ndarray]:
+    def unify(self, site: np.ndarray, post: np.ndarray, amount: float) -> list[np.ndarray]:
         """Give both dates one palette: the later one's at amount 0, the earlier one's at 1."""
-        mean = self.post_mean + amount * (self.pre_mean - self.post_mean)
-        dates = ((pre, self.pre_mean, amount - 1), (post, self.post_mean, amount))
+        mean = self.post_mean + amount * (self.site_mean - self.post_mean)
+        dates = ((site, self.site_mean, amount - 1), (post, self.post_mean, amount))
         tables = [
             (np.arange(256)[:, None] - own) * self.contrast**power + mean for _, own, power in dates
         ]
@@ -105,7 +105,7 @@ class Views:
         self.read = lru_cache(in_memory)(lambda index: at_least(scenes[index].read(), VIEW))
         self.palette = cache(lambda index: Palette.of(self.read(index)))
         # The power evens the odds between scenes with a few houses and with whole suburbs.
-        odds = np.array([images.read_change(scene.change).sum() for scene in scenes]) ** 0.75
+        odds = np.array([read_mask(scene.plan).sum() for scene in scenes]) ** 0.75
         self.odds = odds / odds.sum() if odds.any() else None
 
     def locate(self, on_change: float, size: int, rng: np.random.Generator) -> tuple[int, int, int]:
@@ -123,13 +123,13 @@ class Views:
         angle = rng.uniform(-MAX_TURN, MAX_TURN) if rng.random() < 0.7 else 0
         wide = crop(scene, max(top - margin, 0), max(left - margin, 0), VIEW + 2 * margin)
         if angle and wide[2].shape == (VIEW + 2 * margin,) * 2:
-            pre, post, change = (turn(p, angle) for p in (*wide[:2], wide[2] * np.uint8(255)))
-            pre, post, change = crop((pre, post, change > 127), margin, margin, VIEW)
+            site, post, plan = (turn(p, angle) for p in (*wide[:2], wide[2] * np.uint8(255)))
+            site, post, plan = crop((site, post, plan > 127), margin, margin, VIEW)
         else:
-            pre, post, change = crop(scene, top, left, VIEW)
-        pre, post = self.palette(index).unify(pre, post, np.clip(rng.uniform(-0.4, 1.2), 0, 1))
+            site, post, plan = crop(scene, top, left, VIEW)
+        site, post = self.palette(index).unify(site, post, np.clip(rng.uniform(-0.4, 1.2), 0, 1))
         step = rng.choice([1, -1])
-        return pre[:, ::step].copy(), post[:, ::step].copy(), change[:, ::step].copy()
+        return site[:, ::step].copy(), post[:, ::step].copy(), plan[:, ::step].copy()
 
 
 def turn(pixels: np.ndarray, angle: float) -> np.ndarray:

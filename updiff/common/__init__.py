@@ -1,0 +1,1 @@
+"""What every package outside the core uses: plans, devices, ranks and safe writing."""

@@ -1,0 +1,30 @@
+"""LPIPS and its VGG trunk, with ImageNet weights from the Hub."""
+
+import warnings
+
+import lpips
+from torch import nn
+
+from updiff.errors import InputError
+from updiff.io import weights
+
+VGG = "vgg16.tv_in1k"
+
+
+def load_lpips(net: str = "vgg") -> nn.Module:
+    """A frozen distance between two batches in [-1, 1]. AlexNet's trunk is torchvision's."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # lpips calls torchvision by its older names
+        try:
+            metric = lpips.LPIPS(net=net, pnet_rand=net == "vgg", verbose=False)
+        except OSError as error:
+            raise InputError(
+                f"cannot download torchvision's AlexNet ({error}); put its file in "
+                "TORCH_HOME/hub/checkpoints, or use --lpips vgg"
+            ) from error
+    if net == "vgg":
+        trunk = weights.under("features.", weights.imagenet(VGG))
+        # lpips keeps each layer's number, under the name of a slice.
+        metric.net.load_state_dict({k: trunk[k.split(".", 1)[1]] for k in metric.net.state_dict()})
+    metric.train = lambda mode=True: metric  # its dropout stays off inside a task that is training
+    return metric.requires_grad_(False)

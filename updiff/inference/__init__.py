@@ -1,0 +1,1 @@
+"""From a site and a plan of any size to the result. `predictor.py` is the one pipeline."""

@@ -1,0 +1,176 @@
+"""The Python interface: images in, an image out. `updiff.load` returns a `Predictor`."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from updiff.common.pixels import Box, pad, resize, to_pixels, to_tensor
+from updiff.common.plan import Plan, PlanReader
+from updiff.config import LATENT_STRIDE, MARGIN, MIN_MARGIN, SAMPLER_NAMES, Settings
+from updiff.diffusion import T
+from updiff.errors import InputError
+from updiff.inference import kernels, tiled
+from updiff.inference.compositing import composite, match_season
+from updiff.inference.noise import noise_field
+from updiff.inference.region import Region
+from updiff.inference.windows import Window, scale_of, split
+from updiff.io.images import Source
+from updiff.io.plans import open_plan
+from updiff.io.site import Canvas, Picture, Site, open_site
+from updiff.model import UPDiff
+from updiff.samplers import Sampling
+
+Noise = Tensor | np.ndarray | None
+
+
+class Predictor:
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+        """`model` is an UP-Diff, or a baseline, whose own `generate` takes a site of any size."""
+        self.model = model = kernels.for_inference(model.eval(), device, dtype)
+        self.config: Settings = model.config
+        self.device, self.dtype = device, dtype
+        latent = isinstance(model, UPDiff)
+        self.generate = partial(tiled.generate, model) if latent else model.generate
+
+    def sampling(
+        self,
+        seed: int = 0,
+        steps: int | None = None,
+        sampler: str | None = None,
+        guidance: float | None = None,
+    ) -> Sampling:
+        """The model's own settings, but for those given."""
+        steps = self.config.steps if steps is None else steps
+        sampler = self.config.sampler if sampler is None else sampler
+        guidance = self.config.guidance if guidance is None else guidance
+        if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
+            raise InputError(f"the seed must be a whole number from 0 to 2⁶³-1, not {seed}")
+        if not (isinstance(steps, Integral) and 1 <= steps <= T):
+            raise InputError(f"steps must be a whole number from 1 to {T}, not {steps}")
+        if sampler not in SAMPLER_NAMES:
+            raise InputError(
+                f"the sampler must be one of {', '.join(SAMPLER_NAMES)}, not {sampler}"
+            )
+        if not 0 <= guidance < math.inf:
+            raise InputError(f"guidance must be a number from 0 up, not {guidance}")
+        return Sampling(sampler, int(steps), float(guidance), int(seed))
+
+    def predict(
+        self,
+        pre: Source,
+        change: Source,
+        seed: int = 0,
+        steps: int | None = None,
+        sampler: str | None = None,
+        guidance: float | None = None,
+        noise: Noise = None,
+        keep: bool = False,
+        margin: int | None = None,
+        pixel_size: float | None = None,
+        progress: Callable[[float], object] | None = None,
+    ) -> Image.Image:
+        """The site `pre` after the plan `change`, at the size of `pre`.
+
+        `noise` is z_T: (4, height/8, width/8), rounded up, of the image as the model sees it.
+        A baseline's is (3, height, width).
+        `keep` leaves all that is over `margin` pixels from the plan as it is. `pixel_size` is
+        that of `pre` in metres, if it is not the model's. `progress` is told the fraction done.
+        """
+        how = self.sampling(seed, steps, sampler, guidance)
+        how = how._replace(progress=progress) if progress else how
+        site, plan = self.open(pre, change, pixel_size)
+        picture = Picture(site.photo(site.whole))
+        self.render(site, plan, picture, how, keep, margin, noise)
+        return Image.fromarray(picture.pixels)
+
+    def open(self, photo: Source, plan: Source, metres: float | None) -> tuple[Site, PlanReader]:
+        site = open_site(photo, metres)
+        scale_of(site, self.config)  # a site that cannot be used is refused before its plan
+        return site, open_plan(plan, site)
+
+    @torch.inference_mode()
+    def render(
+        self,
+        site: Site,
+        plan: PlanReader,
+        canvas: Canvas,
+        how: Sampling,
+        keep: bool = False,
+        margin: float | None = None,
+        noise: Noise = None,
+        windows: list[Window] | None = None,
+    ) -> None:
+        """The one pipeline: generate each window at the model's resolution, and lay it over.
+
+        `windows` limits the work to a part of the site. `predict` explains the rest.
+        """
+        if margin is not None and not (keep and margin >= MIN_MARGIN):
+            raise InputError(f"a margin goes with keep, and is at least {MIN_MARGIN} px")
+        if noise is not None and (keep or site.pixel_size):
+            raise InputError("noise cannot be given with keep or a pixel size; give a seed")
+        config, scale = self.config, scale_of(site, self.config)
+        margin = (margin or MARGIN) if keep else math.inf
+        region = Region(plan if keep or config.local else None, scale.max(), margin)
+        if windows is None and (keep or site.pixel_size):
+            windows = split(site, config, region.plan)
+        elif windows is None:
+            windows = [Window(site.whole, site.whole)]
+        # With no pixel size only a raw scene is resized, and then as in training.
+        there, back = ("bicubic", "bicubic") if site.pixel_size else ("nearest", "lanczos")
+        for index, window in enumerate(windows):
+            box, step = window.box, part_of(how, index, len(windows))
+            weight = region.weight(box) * window.share(site, scale)
+            shape = [max(1, round(n * s)) for n, s in zip(weight.shape, scale, strict=True)]
+            z = self.start(how.seed, box, scale, shape, noise)
+            if weight.any():
+                # A tight margin shows less of what is made, and does not change what that is.
+                surroundings = resize(replace(region, margin=math.inf).weight(box), shape, "box")
+                seen = resize(site.filled(box), shape, there), plan(box).resize(shape, there)
+                old, planned, zone = self.tensors(*seen, surroundings, z)
+                new = self.generate(old.to(self.dtype), planned, z, step, zone)
+                new = match_season(new, old, zone) if keep and not config.local else new
+                pixels = to_pixels(new[..., : shape[0], : shape[1]])
+                composite(canvas, box, resize(pixels, weight.shape, back), weight)
+            step.progress(1.0)
+
+    def start(
+        self, seed: int, box: Box, scale: np.ndarray, shape: list[int], given: Noise
+    ) -> Tensor:
+        """z_T for a window that the model sees at `shape`. It is at least a tile in size."""
+        channels, stride = self.config.noise
+        needed = [math.ceil(side / stride) for side in shape]
+        # Every method's window starts on a whole latent cell of the site's one field of noise.
+        cells = (round(span.start * s / LATENT_STRIDE) for span, s in zip(box, scale, strict=True))
+        top, left = (cell * LATENT_STRIDE // stride for cell in cells)
+        height, width = (max(count, self.config.tile // stride) for count in needed)
+        z = noise_field(seed, range(top, top + height), range(left, left + width), channels)
+        if given is not None:
+            given, expected = torch.as_tensor(given), (channels, *needed)
+            if given.shape not in (expected, (1, *expected)):
+                raise InputError(f"noise has shape {tuple(given.shape)}, not {expected}")
+            z[..., : needed[0], : needed[1]] = given
+        return z.to(self.device)
+
+    def tensors(
+        self, photo: np.ndarray, plan: Plan, zone: np.ndarray, z: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """A window's inputs on the device, padded to the size that its noise `z` stands for."""
+        shape = [cells * self.config.noise[1] for cells in z.shape[2:]]
+        return (
+            to_tensor(pad(photo, shape)).to(self.device),
+            plan.pad(shape).to_tensor(self.config.kinds).to(self.device, self.dtype),
+            torch.from_numpy(pad(zone, shape))[None, None].to(self.device),
+        )
+
+
+def part_of(how: Sampling, index: int, count: int) -> Sampling:
+    """The same choices, for one of `count` equal parts of the work."""
+    return how._replace(progress=lambda fraction: how.progress((index + fraction) / count))

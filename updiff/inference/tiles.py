@@ -1,0 +1,40 @@
+"""Working on an image of any size through overlapping squares."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from updiff.common.pixels import Box, spans
+
+
+def cover(wanted: Tensor, tile: int, overlap: int) -> list[Box]:
+    """Overlapping boxes over the true part of `wanted`, (height, width)."""
+    rows, columns = (spans(side, tile, overlap) for side in wanted.shape)
+    return [(r, c) for r in rows for c in columns if wanted[r, c].any()]
+
+
+def scaled(box: Box, factor: int) -> Box:
+    rows, columns = (slice(span.start * factor, span.stop * factor) for span in box)
+    return rows, columns
+
+
+def cut(image: Tensor, boxes: Iterable[Box], factor: int = 1) -> Tensor:
+    """A batch of the boxes of one image, which is `factor` times the size of their grid."""
+    return torch.cat([image[(..., *scaled(box, factor))] for box in boxes])
+
+
+def blend(tiles: Iterable[Tensor], boxes: list[Box], like: Tensor, factor: int = 1) -> Tensor:
+    """The inverse of `cut`. A tile counts for less towards its edge, so no seam shows."""
+    total = torch.zeros_like(like, dtype=torch.float32)
+    weights = torch.zeros_like(total[:, :1])
+    weight = None
+    for tile, box in zip(tiles, boxes, strict=True):
+        if weight is None:
+            ramps = (torch.arange(0.5, side, device=like.device) for side in tile.shape[-2:])
+            down, across = (torch.minimum(ramp, ramp.flip(0)) ** 2 for ramp in ramps)
+            weight = down[:, None] * across
+        place = (..., *scaled(box, factor))
+        total[place].addcmul_(tile, weight)
+        weights[place].add_(weight)
+    return total.div_(weights.clamp_(min=1e-6))

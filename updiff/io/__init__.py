@@ -1,0 +1,1 @@
+"""Files: photographs, masks, vector layers, rasters, data sets and model folders."""

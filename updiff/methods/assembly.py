@@ -1,0 +1,43 @@
+"""From a config and its tensors to an UP-Diff of the right class."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from updiff.config import Config
+from updiff.errors import InputError
+from updiff.io import weights
+from updiff.io.models import Manifest
+from updiff.model import UPDiff
+from updiff.small.model import SmallUPDiff
+from weights_convert.convert import read_vae
+
+# By a config's `prediction` and `negative`.
+CLASSES: dict[tuple[str, str], type[UPDiff]] = {
+    ("eps", "layout"): UPDiff,
+    ("v", "plan"): SmallUPDiff,
+}
+
+
+def skeleton(config: Config) -> UPDiff:
+    if (kind := (config.prediction, config.negative)) not in CLASSES:
+        raise InputError(f"no model has the prediction and the negative side {kind}")
+    return weights.skeleton(CLASSES[kind], config)
+
+
+def assemble(config: Config, tensors: weights.Tensors, where: object) -> UPDiff:
+    """A frozen model of these tensors. Without a light decoder it uses the autoencoder's own."""
+    if not weights.under("decoder.", tensors):
+        config = replace(config, decoder_widths=())
+        if config.vae.source and not weights.under("vae.", tensors):
+            tensors = tensors | weights.prefixed("vae.", read_vae(config.vae.source, config.vae))
+    return weights.fill(skeleton(config), tensors, where)
+
+
+def read_config(folder: Path) -> Config:
+    return Manifest.read(folder, "updiff").config(Config, folder)
+
+
+def read_model(folder: Path) -> UPDiff:
+    manifest = Manifest.read(folder, "updiff")
+    manifest.require(["diffusion"], folder)
+    return assemble(manifest.config(Config, folder), manifest.tensors(folder), folder)

@@ -1,0 +1,1 @@
+"""The drawing page: its server, and what it works on."""

@@ -1,1 +1,0 @@
-"""Real sites: any resolution and size, GeoTIFF and GeoJSON, and the drawing page."""

@@ -1,0 +1,1 @@
+"""What the small preset adds to the paper: its model, decoder, critic, data and losses."""
