@@ -12,7 +12,7 @@ from tests.test_keep import PHOTO, PLAN, keep
 from updiff import InputError
 from updiff.commands.sample import main
 from updiff.common.pixels import to_pixels
-from updiff.io.plans import open_plan
+from updiff.io.plans import PlanSources, open_plan
 from updiff.io.site import open_site
 from updiff.page.studio import Studio
 
@@ -55,7 +55,7 @@ def tiff(tmp_path):
 
 def plan_of(pre, change):
     site = open_site(pre)
-    return open_plan(change, site)(site.whole).masks["building"]
+    return open_plan(PlanSources(change), site)(site.whole).masks["building"]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_plan_with_transparency_reads_the_same_in_every_window(tiff, tmp_path,
         tmp_path / "p.tif", np.moveaxis(pixels, -1, 0), photometric="rgb", alpha="yes"
     )
     site = open_site(tiff)
-    plan = open_plan(path, site)
+    plan = open_plan(PlanSources(path), site)
     for box in (site.whole, np.s_[30:90, 20:100], np.s_[150:250, 150:250]):
         assert np.array_equal(plan(box).masks["building"], PLAN[box])
 

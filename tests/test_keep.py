@@ -32,7 +32,8 @@ def keep(predictor, photo, plan, **options):
 def test_keep_changes_nothing_past_the_margin(either, pixel_size, margin):
     changed = (keep(either, PHOTO, PLAN, pixel_size=pixel_size, margin=margin) != PHOTO).any(-1)
     assert changed[PLAN].mean() > 0.95
-    assert distance_transform_edt(~PLAN)[changed].max() <= (margin or 128)
+    reach = 80 * (either.config.pixel_size / pixel_size if pixel_size else 1)  # on the ground
+    assert distance_transform_edt(~PLAN)[changed].max() <= (margin or reach + 8)
     assert np.array_equal(keep(either, PHOTO, np.zeros_like(PLAN), pixel_size=pixel_size), PHOTO)
 
 
@@ -77,7 +78,7 @@ def test_a_plan_has_a_channel_for_each_of_a_models_kinds():
     building, trees, street = plan.to_tensor(("building", "trees", "street"))[0]
     assert street.shape == (16, 20) and (street[:, 10:] == 1).all() and (street[:, :10] == -1).all()
     assert torch.equal(building, -street) and (trees == -1).all()
-    assert plan.marked.all() and plan.any() and not plan.map(np.zeros_like).any()
+    assert plan.marked.all() and plan.marked.any() and not plan.map(np.zeros_like).marked.any()
 
 
 def test_a_model_takes_as_many_kinds_as_its_config_names():

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal, Self
 LATENT_CHANNELS = 4
 LATENT_STRIDE = 8  # pixels to one latent cell
 LAYOUT_STRIDE = 64  # pixels to one layout token
-MARGIN, MIN_MARGIN = 128, 16  # pixels from the plan, past which `keep` changes nothing
+MIN_MARGIN = 16  # pixels; the least that `keep` may be confined to
+KINDS = ("building", "street", "water", "trees", "clear")  # where two overlap, the first wins
 SD_VAE = "stabilityai/sd-vae-ft-mse"
 SD_14 = "CompVis/stable-diffusion-v1-4"
 SAMPLER_NAMES = ("ddpm", "ddim", "plms", "dpm++")

@@ -1,9 +1,11 @@
 """What sample.py is asked for, as a series of jobs: the example, one site, or a data set."""
 
+import math
 import zlib
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +15,11 @@ from tqdm import tqdm
 
 from updiff.common.pixels import as_trained
 from updiff.common.ranks import Ranks
-from updiff.config import MARGIN
 from updiff.errors import InputError
 from updiff.inference.predictor import Predictor
 from updiff.io import datasets, images, sheets
 from updiff.io.models import BUNDLED
+from updiff.io.plans import PlanSources
 from updiff.io.site import Canvas, Picture, Site, open_site
 from updiff.page.server import Server
 from updiff.page.studio import Studio
@@ -33,7 +35,7 @@ class Job(NamedTuple):
     """One image to make. It is finished by the time that the next is asked for."""
 
     site: images.Source
-    plan: images.Source
+    plan: PlanSources
     seed: int
     out: Path | Picture
     title: str = ""  # of its progress bar, if it has one
@@ -75,7 +77,7 @@ def example(args: Namespace, load: Load) -> Iterator[Job]:
     row = {"site (synthetic)": photo, "plan": mask}
     for seed in seeds(args):
         picture = Picture(photo)
-        yield Job(EXAMPLE_SITE, EXAMPLE_PLAN, seed, picture)
+        yield Job(EXAMPLE_SITE, PlanSources(EXAMPLE_PLAN), seed, picture)
         row[f"prediction, seed {seed}"] = picture.pixels
     images.save(sheets.gallery(row, len(row), len(photo)), out)
     print(out)
@@ -95,9 +97,11 @@ def one_site(args: Namespace, load: Load) -> Iterator[Job]:
     images.check_format(out)
     paths = {n: out.with_stem(f"{out.stem}-seed{n}") if several else out for n in seeds(args)}
     sheet = out.with_name(f"{out.stem}-sheet.png")
-    check_outputs([*paths.values(), *[sheet] * several], [args.pre, args.change])
+    plan = PlanSources(**{field.name: getattr(args, field.name) for field in fields(PlanSources)})
+    inputs = [Path(str(source)) for source in (args.pre, *plan.layers.values())]
+    check_outputs([*paths.values(), *[sheet] * several], inputs)
     for seed, path in paths.items():
-        yield Job(args.pre, args.change, seed, path, path.name)
+        yield Job(args.pre, plan, seed, path, path.name)
         print(path)
     if several:
         small = {f"seed {seed}": thumbnail(path) for seed, path in paths.items()}
@@ -128,13 +132,15 @@ def data_set(args: Namespace, load: Load) -> Iterator[Job]:
             for pixels in datasets.read_pair(scene.site, scene.plan)
         )
         for seed, folder in folders.items():
-            yield Job(site, plan, scene_seed(seed, scene.stem), folder / f"{scene.stem}.png")
+            yield Job(
+                site, PlanSources(plan), scene_seed(seed, scene.stem), folder / f"{scene.stem}.png"
+            )
     ranks.say(str(args.out))
 
 
 def serve(args: Namespace, predictor: Predictor) -> None:
     how = predictor.sampling(args.seed, args.steps, args.sampler, args.guidance)
-    studio = Studio(predictor, how, args.margin or MARGIN)
+    studio = Studio(predictor, how, args.margin or math.inf)
     studio.open(args.pre or EXAMPLE_SITE, args.pixel_size)
     with Server(studio, args.port) as server:
         print(f"Draw at http://127.0.0.1:{server.server_port}/ (Ctrl-C ends it)", flush=True)

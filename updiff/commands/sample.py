@@ -7,8 +7,17 @@ from pathlib import Path
 
 import updiff
 from updiff.commands.common import Parser, number
-from updiff.config import MARGIN, MIN_MARGIN, SAMPLER_NAMES
+from updiff.config import MIN_MARGIN, SAMPLER_NAMES
 from updiff.errors import InputError
+
+LAYERS = {
+    "street": "new streets",
+    "trees": "trees to plant",
+    "water": "ponds to dig",
+    "clear": "land to clear of whatever stands on it",
+    "protect": "land to leave exactly as it is",
+    "boundary": "the plot; all outside it is left exactly as it is",
+}
 
 
 def parser() -> Parser:
@@ -17,6 +26,9 @@ def parser() -> Parser:
     add("--model", type=Path, help="a model folder (default: the bundled one)")
     add("--pre", type=Path, metavar="IMAGE", help="the site today: an image or a GeoTIFF")
     add("--change", type=Path, metavar="MAP", help="the plan: marks on black, GeoTIFF or GeoJSON")
+    for name, meaning in LAYERS.items():
+        add(f"--{name}", type=Path, metavar="MAP", help=meaning)
+    add("--roof", metavar="COLOUR", help="of new roofs, as in CSS (default: the seed chooses)")
     add("--data", type=Path, metavar="ROOT", help="predict every scene of a data set instead")
     add("--split", default="test", help="of --data (default: test)")
     add("--out", type=Path, help="the image to write; for --data, a folder")
@@ -32,7 +44,7 @@ def parser() -> Parser:
         "--margin",
         type=number(int, MIN_MARGIN),
         metavar="PX",
-        help=f"how far from the plan --keep may change a pixel (default: {MARGIN})",
+        help="how far from the plan --keep may change a pixel (default: the model's reach)",
     )
     add("--pixel-size", type=float, metavar="M", help="of --pre, in metres (default: the model's)")
     add("--serve", action="store_true", help="start the drawing page")
@@ -42,15 +54,16 @@ def parser() -> Parser:
 
 
 def check(args: argparse.Namespace) -> None:
-    if args.data and (args.pre or args.change or args.serve):
-        raise InputError("--data goes without --pre, --change and --serve")
-    if not args.serve and bool(args.pre) != bool(args.change):
-        raise InputError("--pre and --change go together")
+    planned = any(getattr(args, name) for name in ("change", "roof", *LAYERS))
+    if args.data and (args.pre or planned or args.serve):
+        raise InputError("--data goes without --pre, --serve and a plan such as --change")
+    if not args.serve and bool(args.pre) != planned:
+        raise InputError("--pre and a plan, such as --change, go together")
     if not args.serve and (args.pre or args.data) and not args.out:
         raise InputError("--out is needed: say where to write the result")
     if args.margin and not (args.keep or args.serve):
         raise InputError("--margin goes with --keep")
-    if args.serve and (args.change or args.port > 65535):
+    if args.serve and (planned or args.port > 65535):
         raise InputError("--serve takes a --port up to 65535, and its plan is drawn on the page")
 
 

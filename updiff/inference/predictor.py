@@ -14,7 +14,7 @@ from torch import Tensor
 
 from updiff.common.pixels import Box, pad, resize, to_pixels, to_tensor
 from updiff.common.plan import Plan, PlanReader
-from updiff.config import LATENT_STRIDE, MARGIN, MIN_MARGIN, SAMPLER_NAMES, Settings
+from updiff.config import LATENT_STRIDE, MIN_MARGIN, SAMPLER_NAMES, Settings
 from updiff.diffusion import T
 from updiff.errors import InputError
 from updiff.inference import kernels, tiled
@@ -23,7 +23,7 @@ from updiff.inference.noise import noise_field
 from updiff.inference.region import Region
 from updiff.inference.windows import Window, scale_of, split
 from updiff.io.images import Source
-from updiff.io.plans import open_plan
+from updiff.io.plans import PlanSources, open_plan
 from updiff.io.site import Canvas, Picture, Site, open_site
 from updiff.model import UPDiff
 from updiff.samplers import Sampling
@@ -66,7 +66,7 @@ class Predictor:
     def predict(
         self,
         pre: Source,
-        change: Source,
+        change: Source | None = None,
         seed: int = 0,
         steps: int | None = None,
         sampler: str | None = None,
@@ -76,9 +76,11 @@ class Predictor:
         margin: int | None = None,
         pixel_size: float | None = None,
         progress: Callable[[float], object] | None = None,
+        **plan: Any,
     ) -> Image.Image:
         """The site `pre` after the plan `change`, at the size of `pre`.
 
+        `plan` is the rest of the plan: `street`, `trees`, `roof` and the others of `PlanSources`.
         `noise` is z_T: (4, height/8, width/8), rounded up, of the image as the model sees it.
         A baseline's is (3, height, width).
         `keep` leaves all that is over `margin` pixels from the plan as it is. `pixel_size` is
@@ -86,12 +88,14 @@ class Predictor:
         """
         how = self.sampling(seed, steps, sampler, guidance)
         how = how._replace(progress=progress) if progress else how
-        site, plan = self.open(pre, change, pixel_size)
+        site, reader = self.open(pre, PlanSources(change, **plan), pixel_size)
         picture = Picture(site.photo(site.whole))
-        self.render(site, plan, picture, how, keep, margin, noise)
+        self.render(site, reader, picture, how, keep, margin, noise)
         return Image.fromarray(picture.pixels)
 
-    def open(self, photo: Source, plan: Source, metres: float | None) -> tuple[Site, PlanReader]:
+    def open(
+        self, photo: Source, plan: PlanSources, metres: float | None
+    ) -> tuple[Site, PlanReader]:
         site = open_site(photo, metres)
         scale_of(site, self.config)  # a site that cannot be used is refused before its plan
         return site, open_plan(plan, site)
@@ -117,7 +121,7 @@ class Predictor:
         if noise is not None and (keep or site.pixel_size):
             raise InputError("noise cannot be given with keep or a pixel size; give a seed")
         config, scale = self.config, scale_of(site, self.config)
-        margin = (margin or MARGIN) if keep else math.inf
+        margin = margin or math.inf
         region = Region(plan if keep or config.local else None, scale.max(), margin)
         if windows is None and (keep or site.pixel_size):
             windows = split(site, config, region.plan)
@@ -127,7 +131,7 @@ class Predictor:
         there, back = ("bicubic", "bicubic") if site.pixel_size else ("nearest", "lanczos")
         for index, window in enumerate(windows):
             box, step = window.box, part_of(how, index, len(windows))
-            weight = region.weight(box) * window.share(site, scale)
+            weight = region.weight(box) * window.share(site, scale) * plan(box).allowed
             shape = [max(1, round(n * s)) for n, s in zip(weight.shape, scale, strict=True)]
             z = self.start(how.seed, box, scale, shape, noise)
             if weight.any():

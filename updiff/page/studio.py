@@ -23,7 +23,7 @@ ALTERNATIVES = 8
 class Studio:
     site: Site
 
-    def __init__(self, predictor: Predictor, how: Sampling, margin: int) -> None:
+    def __init__(self, predictor: Predictor, how: Sampling, margin: float) -> None:
         self.predictor, self.how, self.margin = predictor, how, margin
         self.progress = 0.0
 
