@@ -182,8 +182,8 @@ def test_a_damaged_model_is_named(files, small_folder, tmp_path, refused):
     (model / "frozen.safetensors").unlink()
     assert "frozen.safetensors: no such file" in refused(main, *command)
     config = json.loads((model / "config.json").read_text())
-    (model / "config.json").write_text(json.dumps(config | {"format": 2}))
-    assert "format 2 is newer" in refused(main, *command)
+    (model / "config.json").write_text(json.dumps(config | {"format": 3}))
+    assert "format 3 is newer" in refused(main, *command)
 
 
 def test_help_does_not_wait_for_torch():

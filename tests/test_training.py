@@ -260,5 +260,5 @@ def test_muon_steps_along_the_orthogonalised_gradient():
     matrix = torch.randn(48, 16) * torch.logspace(0, -1, 16)
     u, _, v = torch.linalg.svd(matrix, full_matrices=False)
     torch.testing.assert_close(
-        u.T @ optim.orthogonalise(matrix) @ v.T, torch.eye(16), atol=0.35, rtol=0
+        u.T @ optim.orthogonalise(matrix[None])[0] @ v.T, torch.eye(16), atol=0.35, rtol=0
     )

@@ -58,11 +58,12 @@ class Settings:
     steps: int = 12
     guidance: float = 5.0
     kinds: tuple[str, ...] = ("building",)  # what its plans can mark
+    inpaints: bool = False  # whether its plan also says which pixels may change, and roof colours
     noise: ClassVar = (LATENT_CHANNELS, LATENT_STRIDE)  # its channels, and pixels to one cell
 
     @property
     def plan_channels(self) -> int:
-        return len(self.kinds)
+        return len(self.kinds) + 5 * self.inpaints
 
     @property
     def input_channels(self) -> int:
@@ -122,10 +123,21 @@ SMALL = Config(
     guidance=2.0,
 )
 
+PLANNER = replace(
+    SMALL,
+    unet=replace(SMALL.unet, widths=(128, 160, 160)),
+    layout=replace(SMALL.layout, hint_widths=(48, 76)),
+    vae=VAEConfig(),
+    kinds=KINDS,
+    inpaints=True,
+    steps=6,
+    guidance=1.0,
+)
 
-def preset(name: str, dataset: str) -> Config:
-    if name == "small":
-        return SMALL
+
+def preset(name: str, dataset: str | None) -> Config:
+    if name != "paper":
+        return SMALL if name == "small" else PLANNER
     if dataset == "sysu":
         return replace(PAPER, tile=PAPER.tile // 2, pixel_size=0.5, raw_scene=None)
     return PAPER

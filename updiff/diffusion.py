@@ -1,5 +1,7 @@
 """The diffusion process: Eqs. 5 to 8. Time counts from 0, and t = -1 is the clean latent."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,6 +11,7 @@ T = 1000
 # The paper calls β linear, but Stable Diffusion's frozen weights were trained with √β linear.
 BETAS = torch.linspace(0.00085**0.5, 0.012**0.5, T, dtype=torch.float64) ** 2
 ALPHA_BARS = torch.cumprod(1 - BETAS, dim=0)
+alpha_bars_on = cache(ALPHA_BARS.float().to)  # copied to each device once
 
 
 def alpha_bar(t: int) -> float:
@@ -17,7 +20,7 @@ def alpha_bar(t: int) -> float:
 
 def signal_and_noise(t: Tensor) -> tuple[Tensor, Tensor]:
     """√ᾱ_t and √(1-ᾱ_t), shaped to scale a batch of latents."""
-    bar = ALPHA_BARS.float().to(t.device)[t].view(-1, 1, 1, 1)
+    bar = alpha_bars_on(t.device)[t].view(-1, 1, 1, 1)
     return bar.sqrt(), (1 - bar).sqrt()
 
 

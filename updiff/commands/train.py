@@ -1,4 +1,4 @@
-"""Train UP-Diff, a baseline, or the judge. The same command again carries a run on."""
+"""Train UP-Diff, a baseline, or a scorer. The same command again carries a run on."""
 
 import argparse
 import os
@@ -10,18 +10,27 @@ from updiff.commands.common import Parser, number
 from updiff.config import BASELINES, SD_14
 from updiff.errors import InputError
 
-METHODS = ("updiff", *BASELINES, "dminet")
-STAGES = ("vae", "diffusion", "generator", "backbone", "head")
+METHODS = ("updiff", *BASELINES, "dminet", "cover")
+STAGES = ("vae", "diffusion", "decoder", "generator", "backbone", "head")
+PRESETS = ("paper", "small", "planner")
+LAYERS = {"change": "buildings", "street": "streets", "trees": "trees", "water": "water"}
 
 
 def parser() -> Parser:
     parser, count = Parser(description=__doc__), number(int, 1)
     add = parser.add_argument
-    add("--dataset", choices=("levir", "sysu"), required=True, help="use the paper's setup for it")
+    add("--dataset", choices=("levir", "sysu"), help="use the paper's setup for it")
     add("--data", type=Path, metavar="ROOT", help="the pairs (default: fetch LEVIR-CD)")
-    add("--method", choices=METHODS, default="updiff", help="default: updiff; dminet is the judge")
-    add("--preset", choices=("paper", "small"), default="paper", help="small trains on a CPU")
-    add("--stage", choices=STAGES, help="default: all of the method's; UP-Diff has the first two")
+    add("--site", type=Path, nargs="+", metavar="ORTHO", help="learn from photographs of one date")
+    for option, things in LAYERS.items():
+        add(f"--{option}", type=Path, nargs="+", metavar="LAYER", help=f"the {things} on --site")
+    add("--pixel-size", type=float, metavar="M", help="in metres, where the files do not say")
+    add("--from", dest="start", metavar="MODEL", help="adapt this planner model, or 'bundled'")
+    add(
+        "--method", choices=METHODS, default="updiff", help="dminet is the judge; cover labels land"
+    )
+    add("--preset", choices=PRESETS, help="default: paper, or for --site and --from, planner")
+    add("--stage", choices=STAGES, help="train only this one (default: all of the method's)")
     add("--sd", help=f"for updiff: a file, folder, Hub id or converted model (default: {SD_14})")
     add("--out", type=Path, metavar="MODEL", help="default: runs/METHOD-DATASET-PRESET")
     add("--steps", type=count, metavar="N", help="the last step of each stage that runs")
@@ -51,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
         # `Trainer.fit` minimises each stage's loss. The denoiser's, Eq. 7, is in `UPDiff.loss`.
         options = Options(**given(args))
-        method = stages.METHODS[options.method, options.preset]
+        method = stages.method_of(options)
         device, chosen = pick_device(args.device), method.chosen(options)
         dtype, ranks = pick_dtype(device, args.precision), Ranks.from_environment(device)
         reuse_freed_memory()
@@ -73,6 +82,16 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
             f"--device {args.device} would put every rank on one GPU; choose GPUs with "
             "CUDA_VISIBLE_DEVICES"
         )
-    out = Path("runs") / f"{args.method}-{args.dataset}-{args.preset}"
-    values = vars(args) | {"out": args.out or out, "device": None, "precision": None}
-    return {name: value for name, value in values.items() if value is not None}
+    layers = {option: getattr(args, option) for option in LAYERS if getattr(args, option)}
+    if bool(args.site) == bool(args.dataset) or (args.site and args.data):
+        raise InputError("give either --dataset, with any --data, or --site")
+    if layers and not args.site:
+        raise InputError(f"--{next(iter(layers))} goes with --site")
+    is_planner = args.site or args.start or args.method == "cover"
+    preset = args.preset or ("planner" if is_planner else "paper")
+    if (args.site or args.start) and (args.method, preset) != ("updiff", "planner"):
+        raise InputError("--site and --from train UP-Diff's planner preset, and no other")
+    out = args.out or Path("runs") / f"{args.method}-{args.dataset or 'site'}-{preset}"
+    values = vars(args) | dict.fromkeys(("device", "precision", *LAYERS))
+    chosen = {name: value for name, value in values.items() if value is not None}
+    return chosen | {"dataset": args.dataset, "out": out, "preset": preset, "layers": layers}

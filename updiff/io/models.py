@@ -11,7 +11,7 @@ from updiff.errors import InputError
 from updiff.io import weights
 from updiff.io.weights import Tensors
 
-FORMAT = 1
+FORMAT = 2
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
 S = TypeVar("S", bound=Settings)

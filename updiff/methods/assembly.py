@@ -8,19 +8,21 @@ from updiff.errors import InputError
 from updiff.io import weights
 from updiff.io.models import Manifest
 from updiff.model import UPDiff
+from updiff.planner.model import PlannerUPDiff
 from updiff.small.model import SmallUPDiff
 from weights_convert.convert import read_vae
 
-# By a config's `prediction` and `negative`.
-CLASSES: dict[tuple[str, str], type[UPDiff]] = {
-    ("eps", "layout"): UPDiff,
-    ("v", "plan"): SmallUPDiff,
+# By a config's `prediction`, `negative` and `inpaints`.
+CLASSES: dict[tuple[str, str, bool], type[UPDiff]] = {
+    ("eps", "layout", False): UPDiff,
+    ("v", "plan", False): SmallUPDiff,
+    ("v", "plan", True): PlannerUPDiff,
 }
 
 
 def skeleton(config: Config) -> UPDiff:
-    if (kind := (config.prediction, config.negative)) not in CLASSES:
-        raise InputError(f"no model has the prediction and the negative side {kind}")
+    if (kind := (config.prediction, config.negative, config.inpaints)) not in CLASSES:
+        raise InputError(f"no model has the prediction, negative side and inpainting {kind}")
     return weights.skeleton(CLASSES[kind], config)
 
 
@@ -39,5 +41,6 @@ def read_config(folder: Path) -> Config:
 
 def read_model(folder: Path) -> UPDiff:
     manifest = Manifest.read(folder, "updiff")
-    manifest.require(["diffusion"], folder)
-    return assemble(manifest.config(Config, folder), manifest.tensors(folder), folder)
+    config = manifest.config(Config, folder)
+    manifest.require(["diffusion", *["decoder"] * config.inpaints], folder)
+    return assemble(config, manifest.tensors(folder), folder)

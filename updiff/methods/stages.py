@@ -17,7 +17,9 @@ from updiff.evaluation.dminet import DMINet
 from updiff.evaluation.perceptual import load_lpips
 from updiff.io import weights
 from updiff.io.models import Manifest
+from updiff.methods import planner
 from updiff.methods.assembly import assemble, read_config, read_model
+from updiff.planner.losses import Encoding, Finishing, Labelling, PlanDenoising
 from updiff.small.dataset import CachedViews
 from updiff.small.losses import Decoding, SmallDenoising
 from updiff.small.model import SmallUPDiff
@@ -145,6 +147,42 @@ RIVAL = replace(PAPER, micro_batch=1, lr=1e-4, warmup=1000, ema=0.999)
 SMALL_RIVAL = replace(SMALL, batch=8, micro_batch=8, ema=0.995)
 GAN = replace(RIVAL, betas=(0.5, 0.9))
 SMALL_GAN = replace(SMALL_DECODER, batch=4, micro_batch=4, ema=0.99)
+LIGHT = replace(SMALL, batch=48, micro_batch=64, lr=1e-3, decay=0.5, static=True, save_every=2000)
+
+ENCODER = Stage(
+    "vae",
+    "encoder",
+    lambda run: Encoding(planner.model(run)),
+    partial(planner.plans, turned=0.25),
+    replace(LIGHT, steps=3000, ema=0.99),
+)
+DENOISER = Stage(
+    "diffusion",
+    "diffusion",
+    lambda run: PlanDenoising(planner.model(run, "encoder")),
+    partial(planner.plans, turned=0.75),
+    replace(LIGHT, steps=20_000, batch=64, lr=1.5e-3, decay=0.15),
+    builds_on="encoder",
+)
+DECODER = Stage(
+    "decoder",
+    "decoder",
+    lambda run: Finishing(planner.model(run, "encoder", "diffusion")),
+    partial(planner.plans, turned=0.25),
+    replace(LIGHT, steps=20_000, batch=24, lr=6e-4, betas=(0.5, 0.99)),
+)
+COVER = Stage(
+    "cover", "cover", lambda run: Labelling(), planner.covers, replace(LIGHT, batch=64, ema=0.995)
+)
+# The planner preset with --from: short, and gentle enough for a few photographs on a CPU.
+ADAPTING = Method(
+    [
+        replace(DENOISER, hyper=replace(DENOISER.hyper, steps=600, batch=8, lr=4e-4, warmup=30)),
+        replace(DECODER, hyper=replace(DECODER.hyper, steps=600, batch=4, lr=3e-4, warmup=30)),
+    ],
+    planner.config_of_origin,
+    planner.start,
+)
 
 METHODS: dict[tuple[str, str], Method] = {
     ("updiff", "paper"): Method(
@@ -160,6 +198,8 @@ METHODS: dict[tuple[str, str], Method] = {
             Stage("diffusion", "diffusion", small_denoising, denoiser_crops, SMALL, share=0.4),
         ]
     ),
+    ("updiff", "planner"): Method([ENCODER, DENOISER, DECODER], start=planner.start),
+    ("cover", "planner"): Method([COVER], start=planner.start_cover),
     ("dminet", "paper"): judge(JUDGE),
     ("dminet", "small"): judge(replace(JUDGE, steps=1000, ema=0.99, save_every=250)),
     **baseline("unet", RIVAL, SMALL_RIVAL, generator=Regression),
@@ -174,3 +214,9 @@ METHODS: dict[tuple[str, str], Method] = {
         "ddpm-cd", RIVAL, SMALL_RIVAL, backbone=ddpm_cd.BackboneTraining, head=ddpm_cd.HeadTraining
     ),
 }
+
+
+def method_of(options: Options) -> Method:
+    if (options.method, options.preset) not in METHODS:
+        raise InputError(f"{options.method} has no {options.preset} preset")
+    return ADAPTING if options.start else METHODS[options.method, options.preset]

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from updiff.config import LATENT_STRIDE, Config
 from updiff.diffusion import T
-from updiff.small.critic import Critic, Features
+from updiff.small.critic import Critic, Features, perceptual_loss
 from updiff.small.decoder import LightDecoder
-from updiff.training.adversarial import idle, mean_of, without_learning
+from updiff.training.adversarial import idle
 from updiff.training.data import Batch
 from updiff.training.losses import Denoising
 from updiff.training.task import Task
@@ -32,7 +32,6 @@ class Decoding(Task):
         return cast(LightDecoder, self.model.decoder).layer(z, batch["site"], batch["plan"])
 
     def forward(self, batch: Batch) -> Batch:
-        """Both players in one loss: each term reaches only its own player's weights."""
         colour, opacity = self.layer(batch)
         image, plan = torch.lerp(batch["site"], colour, opacity), batch["plan"]
         pixel, number = F.l1_loss(image, batch["post"]), int(batch["number"][0])
@@ -43,12 +42,9 @@ class Decoding(Task):
             )
             zero = idle(self.critic)
             return {"loss": plain + zero, "pixel": pixel, "perceptual": zero, "critic": zero}
-        fake, real = (self.features(x, int(batch["t"][0])) for x in (image, batch["post"]))
-        perceptual = mean_of([F.mse_loss(f, r) for f, r in zip(fake[1:], real[1:], strict=True)])
-        scores = without_learning(self.critic, fake, plan)
-        fooled = mean_of([F.softplus(-score) for score in scores])
-        on_fake = [F.softplus(score) for score in self.critic([x.detach() for x in fake], plan)]
-        critic = mean_of(on_fake + [F.softplus(-score) for score in self.critic(real, plan)])
+        fake, real = (self.features(x, batch["t"][0]) for x in (image, batch["post"]))
+        perceptual = perceptual_loss(fake, real)
+        fooled, critic = self.critic.losses(fake, real, plan)
         loss = PIXEL * pixel + perceptual + ADVERSARIAL * fooled + critic
         return {"loss": loss, "pixel": pixel, "perceptual": perceptual, "critic": critic}
 

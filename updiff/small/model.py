@@ -28,9 +28,12 @@ class SmallUPDiff(UPDiff):
         zeroed(self.unet.conv_out)
         return {k: v for k, v in self.state_dict().items() if k.startswith(("unet.", "layout."))}
 
+    def no_plan(self, plan: Tensor) -> Tensor:
+        return torch.full_like(plan, -1)
+
     def condition(self, site: Tensor, plan: Tensor, dropped: Tensor, blank: Tensor) -> Condition:
         """`dropped` examples keep their site, and go without their plan."""
-        plan = torch.where(dropped.view(-1, 1, 1, 1), -1, plan)
+        plan = torch.where(dropped.view(-1, 1, 1, 1), self.no_plan(plan), plan)
         return super().condition(site, plan, torch.zeros_like(dropped), blank)
 
     def eps(self, z: Tensor, t: Tensor, condition: Condition) -> Tensor:

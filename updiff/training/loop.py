@@ -26,7 +26,8 @@ from updiff.io import images, sheets, weights
 from updiff.layers import ResBlock
 from updiff.training.checkpoint import Checkpoint
 from updiff.training.data import Batch, Dataset
-from updiff.training.optim import Hyperparameters, TrainState
+from updiff.training.graphs import Replayed
+from updiff.training.optim import Hyperparameters, Muon, TrainState
 from updiff.training.task import Task
 from updiff.unet import Transformer
 
@@ -96,6 +97,9 @@ class Trainer:
         self.ranks, self.dtype = ranks, dtype
         self.state = TrainState(task, hyper, ranks.device, dtype)
         self.network: nn.Module = task
+        whole = ranks.count == 1 and hyper.batch <= hyper.micro_batch and dtype != torch.float16
+        self.can_replay = hyper.static and whole and ranks.device.type == "cuda"
+        torch.backends.cudnn.benchmark = True  # every step has the same shapes
         if ranks.count > 1:
             # DDP regroups its buckets after one step, unless it looks for unused parameters. Among
             # three ranks or more that reorders the sums, and a resumed run would differ.
@@ -124,6 +128,26 @@ class Trainer:
                 # DDP takes the mean over ranks, and the shares already add up to one.
                 self.state.scaler.scale(measured[-1]["loss"] * self.ranks.count).backward()
         return measured
+
+    def replayed(self, dataset: Dataset) -> Iterator[list[Batch]]:
+        """`accumulate` for each step in turn, with the making of its batch, as one CUDA graph."""
+        size, parameters = self.hyper.batch, self.state.parameters.values()
+        numbers = torch.arange(size, device=self.ranks.device) + self.state.step * size
+        for optimizer in self.state.optimizers:
+            if isinstance(optimizer, Muon):
+                optimizer.descend = Replayed(optimizer.descend)  # type: ignore[method-assign]
+
+        def work() -> tuple[Batch, list[torch.Tensor | None]]:
+            (values,) = self.accumulate([(dataset.batch(numbers), 1.0)])  # type: ignore[arg-type]
+            return {k: v.detach() for k, v in values.items()}, [p.grad for p in parameters]
+
+        replay = Replayed(work)
+        while True:
+            values, grads = replay()
+            for parameter, grad in zip(parameters, grads, strict=True):
+                parameter.grad = grad
+            yield [values]
+            numbers += size
 
     @torch.no_grad()
     def validate(self, dataset: Dataset, checkpoint: Checkpoint) -> dict[str, float]:
@@ -160,6 +184,7 @@ class Trainer:
                 checkpoint.export(state)
         deadline, overflows = monotonic() + 60 * minutes, 0
         source = batches(train, hyper, state.step, ranks)
+        replay = self.replayed(train) if self.can_replay else None
         bar = tqdm(
             None,
             checkpoint.part,
@@ -170,7 +195,7 @@ class Trainer:
         )
         with bar, deferred_signals() as signals:
             while state.step < hyper.steps:
-                measured = self.accumulate(next(source))
+                measured = next(replay) if replay else self.accumulate(next(source))
                 values = self.total(measured, stop=bool(signals), late=monotonic() > deadline)
                 stop, late = values.pop("stop"), values.pop("late")
                 overflows = 0 if math.isfinite(values["loss"]) else overflows + 1

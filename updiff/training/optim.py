@@ -1,8 +1,9 @@
 """Optimisers, the moving average, and their state as plain tensors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -23,38 +24,51 @@ class Hyperparameters:
     muon: bool = False
     ema: float = 0.0  # the saved model is this moving average of the weights
     half: bool = False  # and is stored in fp16
+    decay: float = 0.05  # of Muon's weights; a network with no normalisation needs more
+    static: bool = False  # whether its data and its loss can be replayed as a CUDA graph
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Newton–Schulz iterations that bring every singular value near 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = matrix.T if tall else matrix
-    x = x / (x.norm() + 1e-7)
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Newton–Schulz iterations that bring every singular value of a stack of matrices near 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    x = matrices.mT if tall else matrices
+    x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.T if tall else x
+        gram = x @ x.mT
+        x = x.baddbmm(gram.baddbmm(gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x.mT if tall else x
 
 
 class Muon(torch.optim.Optimizer):
     """Momentum, orthogonalised (Jordan et al., 2024). torch's own takes no convolutions."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, dtype: torch.dtype) -> None:
-        super().__init__(parameters, {"lr": lr})
-        self.dtype = dtype
+    def __init__(self, parameters: list[Tensor], decay: float, dtype: torch.dtype) -> None:
+        super().__init__(parameters, {"lr": 0.0})
+        self.decay, self.dtype, self.lr = decay, dtype, parameters[0].new_zeros(())
+        self.alike: dict[torch.Size, list[Tensor]] = {}  # a GPU takes a stack as fast as one
+        for parameter in parameters:
+            self.alike.setdefault(parameter.shape, []).append(parameter)
+
+    def step(self) -> None:  # type: ignore[override]
+        self.lr.fill_(self.param_groups[0]["lr"])
+        self.descend()
 
     @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for parameter in group["params"]:
-            if not self.state[parameter]:
-                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-            momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 0.05)
-            ahead = parameter.grad.lerp(momentum, 0.95).to(self.dtype).movedim(1, -1)
-            update = orthogonalise(ahead.flatten(1))
-            size = 0.2 * max(update.shape) ** 0.5  # that of an AdamW update
-            parameter.mul_(1 - 0.05 * group["lr"])
-            parameter.add_(update.reshape(ahead.shape).movedim(-1, 1), alpha=-group["lr"] * size)
+    def descend(self) -> None:
+        for parameters in self.alike.values():
+            for parameter in parameters:
+                if not self.state[parameter]:
+                    self.state[parameter]["momentum"] = torch.zeros_like(parameter)
+            grads = [cast(Tensor, parameter.grad) for parameter in parameters]
+            momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+            torch._foreach_lerp_(momenta, grads, 0.05)
+            torch._foreach_lerp_(grads, momenta, 0.95)
+            ahead = torch.stack([grad.movedim(1, -1) for grad in grads]).to(self.dtype)
+            updates = orthogonalise(ahead.flatten(2)).float()
+            size = 0.2 * max(updates.shape[1:]) ** 0.5  # that of an AdamW update
+            steps = (size * self.lr * updates).reshape(ahead.shape).contiguous().movedim(-1, 2)
+            torch._foreach_mul_(parameters, 1 - self.decay * self.lr)
+            torch._foreach_sub_(parameters, steps.unbind())
 
 
 class TrainState:
@@ -75,7 +89,7 @@ class TrainState:
         self.optimizers: list[torch.optim.Optimizer] = [adam]
         if matrices:
             fast = dtype if dtype == torch.bfloat16 else torch.float32
-            self.optimizers.append(Muon(matrices.values(), hyper.lr, fast))
+            self.optimizers.append(Muon([*matrices.values()], hyper.decay, fast))
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.live = {k: v for k, v in task.product().items() if v.is_floating_point()}
         self.average = {k: v.detach().clone() for k, v in self.live.items() if hyper.ema}
@@ -89,8 +103,8 @@ class TrainState:
             optimizer.zero_grad()
         self.scaler.update()
         decay = min(self.hyper.ema, self.step / (self.step + 9))  # forget the random start soon
-        for name, average in self.average.items():
-            average.lerp_(self.live[name], 1 - decay)
+        if self.average:
+            torch._foreach_lerp_([*self.average.values()], [*self.live.values()], 1 - decay)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:

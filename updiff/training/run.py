@@ -1,12 +1,13 @@
 """One run of train.py: its options, its scenes, and its hold on its folder."""
 
+import hashlib
 import json
 import math
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +22,15 @@ from updiff.io import datasets
 from updiff.io.fetch import fetch
 from updiff.training.checkpoint import Checkpoint
 
-IDENTITY = ("method", "preset", "dataset", "sd", "seed", "batch", "views")  # a run keeps these
+# The options that a run keeps.
+IDENTITY = ("method", "preset", "dataset", "sd", "seed", "batch", "views", "start", "pixel_size")
 
 
 @dataclass(frozen=True)
 class Options:
     """The command line of train.py, which explains each of these."""
 
-    dataset: str
+    dataset: str | None
     out: Path
     data: Path | None = None
     method: str = "updiff"
@@ -45,6 +47,10 @@ class Options:
     micro_batch: int | None = None
     checkpointing: bool | None = None
     views: int = 2048
+    start: str | None = None  # --from
+    site: list[Path] = field(default_factory=list)
+    layers: dict[str, list[Path]] = field(default_factory=dict)  # of the sites, by option
+    pixel_size: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +59,29 @@ class Run:
 
     options: Options
     config: Settings
-    splits: list[list[datasets.Scene]]  # train and, if there is one, val
+    splits: list[list[datasets.Scene]]  # train and, if there is one, val; none for --site
     ranks: Ranks
     dtype: torch.dtype
 
     def checkpoint(self, part: str) -> Checkpoint:
         return Checkpoint(self.options.out, self.options.method, part)
 
+    def fingerprint(self) -> str:
+        if self.splits:
+            return datasets.fingerprint(self.splits[0])
+        digest = hashlib.sha256()
+        for option, paths in {"site": self.options.site, **self.options.layers}.items():
+            for path in paths:
+                with path.open("rb") as file:
+                    digest.update(option.encode() + hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()[:16]
+
     @contextmanager
     def folder(self, start: Callable[["Run"], None]) -> Iterator[None]:
         """Hold the run's folder. If it is new, the leading rank fills it by `start`."""
         out, ranks = self.options.out, self.ranks
         identity = {name: getattr(self.options, name) for name in IDENTITY}
-        identity["data"] = datasets.fingerprint(self.splits[0])
+        identity["data"] = self.fingerprint()
         with claimed(out, identity) if ranks.leads else nullcontext():
             if ranks.leads and not (out / "config.json").exists():
                 start(self)
@@ -77,7 +93,9 @@ class Run:
 
 def read_splits(options: Options, ranks: Ranks) -> list[list[datasets.Scene]]:
     """Read everything once, to find now what would otherwise stop the run hours later."""
-    root = options.data or fetch(options.dataset)
+    if options.site:
+        return []
+    root = options.data or fetch(str(options.dataset))
     splits = [datasets.find_scenes(root, "train")]
     try:
         splits.append(datasets.find_scenes(root, "val"))

@@ -1,0 +1,94 @@
+"""Drawing a plan from a view's own land cover, as a planner might have, before it was built."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from updiff.inference.cover import OPEN, STREET, TREES, WATER
+from updiff.inference.inpainting import blurred, ground
+from updiff.planner.dice import Dice
+from updiff.planner.views import ROOF_IDS, View
+
+COARSE = 4  # pixels to a cell of the fields that shapes are cut from
+
+
+def distance(mask: Tensor) -> Tensor:
+    """Pixels from each coarse cell to the nearest one that holds some of `mask`."""
+    squared = 1e4 * (1 - F.max_pool2d(mask.float(), COARSE))
+    at = torch.arange(squared.shape[-1], device=mask.device)
+    for _ in range(2):  # along rows, then along columns
+        squared = (squared[..., None, :] + (at[:, None] - at) ** 2).amin(-1).mT
+    return COARSE * squared.sqrt()
+
+
+def inside(field: Tensor) -> Tensor:
+    return F.interpolate(field, scale_factor=COARSE, mode="bilinear") > 0
+
+
+def roof_means(values: Tensor, roofs: Tensor) -> Tensor:
+    """At each pixel of a roof, the mean over that roof of coarse `values`."""
+    ids = roofs[..., COARSE // 2 :: COARSE, COARSE // 2 :: COARSE].flatten(2)
+    counted = F.pad(values.flatten(2), (0, 0, 0, 1), value=1)
+    sums = counted.new_zeros(*counted.shape[:2], ROOF_IDS)
+    sums.scatter_add_(2, ids.expand_as(counted), counted)
+    means = sums[:, :-1] / sums[:, -1:].clamp(min=1)
+    return means.gather(2, roofs.flatten(2).expand(-1, means.shape[1], -1)).unflatten(
+        2, roofs.shape[2:]
+    )
+
+
+def blob(dice: Dice, size: int) -> Tensor:
+    """A field that is positive on smooth shapes, which take up from a fifth of a view to all."""
+    field = F.interpolate(dice.normal(1, 4, 4), size // COARSE, mode="bicubic")
+    return 40 * (field + dice.uniform(-0.7, 1.5))
+
+
+def rectangle(dice: Dice, size: int, least: float, most: float) -> Tensor:
+    """A field that is positive on a rectangle near the middle, with sides of those lengths."""
+    at = torch.arange(COARSE / 2, size, COARSE, device=dice.device) - size / 2
+    y, x = at[:, None] + dice.uniform(-40, 40), at + dice.uniform(-40, 40)
+    angle = dice.uniform(0, torch.pi)
+    along, across = x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
+    return torch.minimum(*(dice.uniform(least, most) / 2 - u.abs() for u in (along, across)))
+
+
+def draw(view: View, dice: Dice, greenfield: Tensor) -> tuple[Tensor, Tensor]:
+    """A mask for each kind that the view fulfils, and a region of any tightness round them.
+
+    Each kind but buildings is often left out, so that the model learns both to obey where it is
+    drawn and to invent where it is not. A `greenfield` plan takes in the whole view.
+    """
+    size, cover, is_roof = view.cover.shape[-1], view.cover, view.roofs > 0
+    plot = torch.where(dice.chance(0.22), rectangle(dice, size, 24, 90), blob(dice, size))
+    plot = plot + 1000 * (dice.chance(0.25) | greenfield)
+    on_plot = inside(plot)
+    building = is_roof & (roof_means(plot, view.roofs) > 0) & dice.chance(0.9)
+    landscape = ~building.any(dim=(2, 3), keepdim=True) & dice.chance(0.75)  # draws all kinds
+    standing = is_roof & ~building
+    to_building, to_standing = distance(building), distance(standing)
+
+    # Cleared land has neither drives nor shadows, unless they belong to a planned house.
+    light = view.image.mean(dim=1, keepdim=True)
+    paved = blurred(light - ground(view.image, cover == OPEN).mean(1, keepdim=True) > 0.45, 5) > 0.2
+    bare = (cover == OPEN) & inside(to_standing - 3) & (~paved | inside(20 - to_building))
+    patch = torch.where(dice.chance(0.5), inside(rectangle(dice, size, 20, 110)), on_plot)
+    clear = bare & patch & (dice.chance(0.15) | landscape & dice.chance(0.7))
+    drawn = [
+        (cover == label) & (dice.chance(p) | landscape)
+        for label, p in ((STREET, 0.5), (WATER, 0.7), (TREES, 0.35))
+    ]
+    street, water, trees = (mask & on_plot for mask in drawn)
+
+    to_land = distance(street | water | trees | clear)
+    reach = torch.where(greenfield, dice.uniform(24, 64), dice.uniform(4, 60))
+    room = torch.maximum(reach - to_building, dice.uniform(0, 16) - to_land)
+    nothing = room.amax(dim=(2, 3), keepdim=True) <= 0
+    room = torch.where(dice.chance(0.15) | nothing, torch.maximum(room, plot), room)
+    nearer = to_standing - torch.minimum(to_building, to_land) + dice.uniform(-4, 12)
+    room = torch.where(dice.chance(0.6) & ~nothing, torch.minimum(room, nearer), room)
+    kept = (blurred(standing, 3) > 0) | ((cover == STREET) & dice.chance(0.35) & ~greenfield)
+    region = (inside(room) & ~kept) | building | street | water | trees | clear
+    region &= inside(rectangle(dice, size, 70, 260)) | dice.chance(0.85)  # a boundary
+
+    kinds = torch.cat([building, drawn[0], drawn[1], trees, clear], dim=1)
+    return kinds & region, region
