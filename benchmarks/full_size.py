@@ -8,7 +8,8 @@ import json
 import statistics
 import tempfile
 from collections.abc import Callable
-from itertools import count, pairwise
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -18,9 +19,13 @@ from PIL import Image
 import updiff
 from benchmarks.common import now, run, write_stand_in_sd
 from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
+from updiff.common.ranks import Ranks
+from updiff.config import Config
+from updiff.inference.predictor import Predictor
 from updiff.io import datasets
 from updiff.methods import assembly, stages
 from updiff.training import data
+from updiff.training.loop import Trainer, micro_batches
 from updiff.training.losses import Denoising
 
 TRAINING_STEPS = 10  # of which the first two warm up
@@ -32,61 +37,77 @@ def site(size: int) -> tuple[Image.Image, Image.Image]:
     return Image.fromarray(rng.integers(0, 256, (size, size, 3), np.uint8)), Image.fromarray(plan)
 
 
-def our_sampler(folder: Path, device: torch.device) -> Callable:
-    start = now(device)
-    predictor = updiff.load(folder / "levir", device)
-    REPORT["load"] = now(device) - start
+def our_sampler(predictor: Predictor) -> Callable:
+    images = site(predictor.config.tile)
     return lambda steps, on_step: predictor.predict(
-        *site(512), steps=steps, progress=lambda done: done == 1 or on_step()
+        *images, steps=steps, progress=lambda done: done == 1 or on_step()
     )
 
 
-def our_trainer(folder: Path, device: torch.device, dtype: torch.dtype) -> Callable:
-    from updiff.common.ranks import Ranks
-    from updiff.training import loop
+def our_trainer(trainer: Trainer, config: Config) -> Callable[[], torch.Tensor]:
+    """A step, which gives its loss. The batch is made beforehand, as the loop's threads make it."""
+    with tempfile.TemporaryDirectory() as name:
+        pre, plan = Path(name) / "pre.png", Path(name) / "plan.png"
+        for image, path in zip(site(config.tile), (pre, plan), strict=True):
+            image.save(path)
+        examples = data.paper_examples([datasets.Scene("site", pre, pre, plan)], config, 0)
+        hyper = trainer.hyper
+        batch = micro_batches(examples, range(hyper.batch), hyper.micro_batch, trainer.ranks)
 
-    pre, plan = folder / "pre.png", folder / "plan.png"
-    for image, path in zip(site(256), (pre, plan), strict=True):
-        image.save(path)
-    task = Denoising(assembly.read_model(folder / "sysu"))
-    examples = data.paper_examples([datasets.Scene("site", pre, pre, plan)], task.model.config, 0)
-    trainer, numbers = loop.Trainer(task, stages.PAPER, Ranks(device), dtype), count()
-
-    def step() -> None:
-        trainer.accumulate([(examples.batch([next(numbers)]), 1.0)])
+    def step() -> torch.Tensor:
+        loss = sum(values["loss"].detach() for values in trainer.accumulate(batch))
         trainer.state.update()
+        return loss
 
     return step
 
 
-REPORT: dict[str, float] = {}
+def sampling_times(sample: Callable, device: torch.device, steps: int | None) -> dict[str, float]:
+    sample(1, lambda: None)
+    start, times = now(device), []
+    sample(steps, lambda: times.append(now(device)))
+    return {"image": now(device) - start, "step": median_step(times)}
+
+
+def training_time(step: Callable, device: torch.device, steps: int) -> float:
+    times = []
+    for _ in range(steps):
+        step()
+        times.append(now(device))
+    return median_step(times)
+
+
+def median_step(ends: list[float]) -> float:
+    """From the times at which steps ended. The first two warm up."""
+    return statistics.median(b - a for a, b in pairwise(ends[1:]))
 
 
 def measure(side: str, job: str, folder: Path, device: torch.device) -> None:
     if side != "peer":  # UP-Diff's commands do this; the tuned peer borrows it
         reuse_freed_memory()
-    dtype, times = pick_dtype(device), []
+    dtype, report = pick_dtype(device), {}
     if side != "UP-Diff":
         from benchmarks import peer
 
         work = (peer.sampler if job == "sampling" else peer.trainer)(device, dtype)
-    else:
-        work = (
-            our_sampler(folder, device) if job == "sampling" else our_trainer(folder, device, dtype)
-        )
-    if job == "sampling":
-        work(1, lambda: None)
+    elif job == "sampling":
         start = now(device)
-        work(None, lambda: times.append(now(device)))
-        REPORT["image"] = now(device) - start
+        predictor = updiff.load(folder / "levir", device)
+        report["load"] = now(device) - start
+        work = our_sampler(predictor)
     else:
-        for _ in range(TRAINING_STEPS):
-            work()
-            times.append(now(device))
-    REPORT["step"] = statistics.median(b - a for a, b in pairwise(times[1:]))
+        task, hyper = (
+            Denoising(assembly.read_model(folder / "sysu")),
+            replace(stages.PAPER, batch=1),
+        )
+        work = our_trainer(Trainer(task, hyper, Ranks(device), dtype), task.model.config)
+    if job == "sampling":
+        report |= sampling_times(work, device, None)
+    else:
+        report["step"] = training_time(work, device, TRAINING_STEPS)
     if device.type == "cuda":
-        REPORT["GiB"] = torch.cuda.max_memory_allocated(device) / 2**30
-    print(json.dumps(REPORT))
+        report["GiB"] = torch.cuda.max_memory_allocated(device) / 2**30
+    print(json.dumps(report))
 
 
 def compare(device: torch.device, jobs: list[str]) -> None:

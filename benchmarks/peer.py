@@ -66,18 +66,18 @@ def sampler(device: torch.device, dtype: torch.dtype) -> Callable:
     return sample
 
 
-def trainer(device: torch.device, dtype: torch.dtype) -> Callable:
+def trainer(device: torch.device, dtype: torch.dtype, size: int = 256, batch: int = 1) -> Callable:
     vae, unet, control = networks(device, dtype, torch.float32)
     optimizer = torch.optim.AdamW(control.requires_grad_().parameters(), 1e-8, fused=True)
     scaler, solver = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16), scheduler()
-    text = torch.randn(1, 77, 768).to(device, dtype)
+    text = torch.randn(batch, 77, 768).to(device, dtype)
     image, plan = (
-        torch.rand(1, 3, 256, 256).to(device, dtype, memory_format=LAST) for _ in range(2)
+        torch.rand(batch, 3, size, size).to(device, dtype, memory_format=LAST) for _ in range(2)
     )
 
     def step() -> None:
         z = vae.encode(image).latent_dist.sample() * 0.18215
-        noise, t = torch.randn_like(z), torch.randint(1000, (1,), device=device)
+        noise, t = torch.randn_like(z), torch.randint(1000, (batch,), device=device)
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             predicted = eps(unet, control, solver.add_noise(z, noise, t), t, text, plan)
         scaler.scale(F.mse_loss(predicted.float(), noise.float())).backward()

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from tests.parity import synth
+from tests.parity.cases import EXPECTED, TIME, error, inputs
 from tests.standins import PARITY
 from tests.test_equations import NO, YES
 from updiff import config, diffusion
@@ -20,20 +21,7 @@ from weights_convert import convert, names
 
 pytestmark = pytest.mark.full
 
-EXPECTED = load_file(PARITY / "expected.safetensors")
-TIME = torch.tensor([481])
 u = synth.uniform
-
-
-def error(ours, expected):
-    assert ours.shape == expected.shape
-    return float((ours.detach().float() - expected).norm() / expected.norm())
-
-
-def inputs(px):
-    change = torch.where(u("change", (1, 1, px // 32, px // 32)) > 0.5, 1.0, -1.0)
-    change = change.repeat_interleave(32, 2).repeat_interleave(32, 3)
-    return u("pre", (1, 3, px, px)), change, 3**0.5 * u("z", (1, 4, px // 8, px // 8))
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from updiff.io import weights
 VGG = "vgg16.tv_in1k"
 
 
-def load_lpips(net: str = "vgg") -> nn.Module:
+def load_lpips(net: str = "vgg", pretrained: bool = True) -> nn.Module:
     """A frozen distance between two batches in [-1, 1]. AlexNet's trunk is torchvision's."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # lpips calls torchvision by its older names
@@ -22,7 +22,7 @@ def load_lpips(net: str = "vgg") -> nn.Module:
                 f"cannot download torchvision's AlexNet ({error}); put its file in "
                 "TORCH_HOME/hub/checkpoints, or use --lpips vgg"
             ) from error
-    if net == "vgg":
+    if net == "vgg" and pretrained:
         trunk = weights.under("features.", weights.imagenet(VGG))
         # lpips keeps each layer's number, under the name of a slice.
         metric.net.load_state_dict({k: trunk[k.split(".", 1)[1]] for k in metric.net.state_dict()})

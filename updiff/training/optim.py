@@ -106,6 +106,10 @@ class TrainState:
         if self.average:
             torch._foreach_lerp_([*self.average.values()], [*self.live.values()], 1 - decay)
 
+    def updates(self) -> int:
+        """The steps that changed the weights. In fp16, one whose gradients overflow is skipped."""
+        return int(next(iter(self.optimizers[0].state.values()), {}).get("step", 0))
+
     @contextmanager
     def averaged(self) -> Iterator[None]:
         """Put the moving average in the place of the weights for a while."""
