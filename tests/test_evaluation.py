@@ -31,6 +31,15 @@ def test_the_kernel_distance_is_unbiased():
     assert metrics.kernel_distance(3 * across, down) == pytest.approx(1000 * (8 + 8 - 2))
 
 
+def test_the_kernel_distance_holds_no_whole_matrix():
+    a, b = torch.nn.functional.normalize(torch.randn(2, 1500, 4, dtype=torch.float64), dim=2)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        distance = metrics.kernel_distance(a, b)
+    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 8 * 1500**2 / 4
+    within = sum(((x @ x.T + 1) ** 3).fill_diagonal_(0).sum() for x in (a, b)) / (1500 * 1499)
+    assert distance == pytest.approx(1000 * float(within - 2 * ((a @ b.T + 1) ** 3).mean()))
+
+
 def test_only_crops_a_tenth_changed_count():
     planned = torch.zeros(1, 1, 300, 260, dtype=torch.bool)
     planned[..., :12, :128] = planned[..., 128:142, 128:] = True
@@ -79,8 +88,10 @@ def command(judged, dataset, tmp_path):
     return [*map(str, paths)]
 
 
-def test_a_report(command, tmp_path, capsys):
+def test_a_report(command, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     main([*command, "--diversity"])
+    assert not torch.backends.cudnn.allow_tf32
     scores = json.loads((tmp_path / "report" / "metrics.json").read_text())
     assert list(scores) == ["perfect", "idle", "real", "untouched", "diversity", "protocol"]
     assert scores["idle"] == scores["untouched"] and scores["idle"]["change"]["f1"] == 0
@@ -91,6 +102,8 @@ def test_a_report(command, tmp_path, capsys):
     assert (scores["protocol"]["images"], scores["protocol"]["size"]) == (3, [[256, 256]])
     printed = capsys.readouterr().out
     assert "Table I." in printed and "Table II." in printed and "No fid" in printed
+    assert scores["protocol"]["predictions"] == {"perfect": None, "idle": None}
+    assert "Caution" not in printed
     assert all((tmp_path / "report" / n).exists() for n in ("predictions.jpg", "detections.png"))
 
 
@@ -110,6 +123,7 @@ def test_fid_goes_through_the_librarys_network(command, tmp_path, monkeypatch):
     main(command)
     scores = json.loads((tmp_path / "report" / "metrics.json").read_text())
     assert scores["idle"]["fid"] > 10 * abs(scores["perfect"]["fid"])
+    assert "3 images are too few for FID" in scores["protocol"]["cautions"][0]
 
 
 def test_a_missing_or_misfit_prediction_is_an_error(command, tmp_path, refused):
@@ -121,10 +135,31 @@ def test_a_missing_or_misfit_prediction_is_an_error(command, tmp_path, refused):
     assert not (tmp_path / "report").exists()
 
 
+def test_a_bad_out_is_found_before_scoring(command, dataset, tmp_path, refused, monkeypatch):
+    monkeypatch.setattr(dminet.DMINet, "__init__", lambda _: pytest.fail("it began to score"))
+    (tmp_path / "file").touch()
+    (tmp_path / "old" / "metrics.json").mkdir(parents=True)
+    for out, cause in {
+        tmp_path / "file" / "report": "cannot be written",
+        tmp_path / "old": "is a folder",
+        tmp_path / "idle": "holds predictions",
+        dataset / "test" / "label": "data set's own",
+    }.items():
+        assert cause in refused(main, *command, "--out", out)
+
+
+def test_a_scene_that_is_in_the_train_split_is_named(command, dataset, tmp_path, capsys):
+    data = shutil.copytree(dataset, tmp_path / "data")
+    shutil.copy(data / "test" / "B" / "test_1.png", data / "train" / "B" / "train_0.png")
+    main([*command[:-1], "--data", str(data)])
+    assert "1 of the 3 scenes, such as test_1, are in the train split" in capsys.readouterr().out
+
+
 def test_a_judge_for_the_paper_sees_scenes_shrunk(command, dataset, tmp_path):
     from updiff.commands import train
 
     options = ["--dataset", "levir", "--method", "dminet", "--steps", "1", "--batch", "2"]
+    options += ["--device", "cpu"]
     train.main([*options, "--data", str(dataset), "--out", str(tmp_path / "judge")])
     for path in (tmp_path / "perfect").iterdir():
         Image.open(path).resize((128, 128), Image.Resampling.NEAREST).save(path)

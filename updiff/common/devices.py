@@ -3,25 +3,89 @@
 import ctypes
 import os
 import platform
+import shutil
+import sys
+import warnings
 
 import torch
 
 from updiff.errors import InputError
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+# This build has kernels from Maxwell to Hopper, and needs driver 525.
+OLDER_TORCH = "torch==2.7.1 torchvision==0.22.1 --index-url https://download.pytorch.org/whl/cu126"
+MISMATCHES = ("driver", "kernel image", "arch_mismatch", "engine", "not compiled")  # in an error
 
 
-def pick_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device; else this rank's GPU, Apple's MPS or the CPU."""
-    if name is None:
-        mps = torch.backends.mps.is_available() and int(os.environ.get("WORLD_SIZE", 1)) == 1
-        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+class WrongTorch(InputError):
+    """There is a GPU, and this build of torch cannot use it."""
+
+
+def has_nvidia_gpu() -> bool:
+    """Usable or not: `torch.cuda.is_available()` is merely False with a driver that is too old."""
+    if torch.backends.cuda.is_built():
+        return torch.cuda.device_count() > 0
+    return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+
+
+def run_kernels(name: str | torch.device) -> torch.device:
+    """Memory can be had on a card for which torch has no kernels, so this computes something."""
+    x = torch.ones(1, 1, 4, 4, device=name)
+    torch.conv2d(x @ x, x).item()
+    return x.device
+
+
+def checked(name: str | torch.device) -> torch.device:
     if name == "cuda":
         name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
     try:
-        return torch.empty(0, device=name).device
+        with warnings.catch_warnings(action="ignore"):  # torch's own run to paragraphs
+            return run_kernels(name)
     except (RuntimeError, AssertionError) as error:
-        raise InputError(f"device {name}: {str(error).splitlines()[0]}") from error
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        is_mismatch = any(word in cause.lower() for word in MISMATCHES)
+        if not (str(name).startswith("cuda") and is_mismatch and has_nvidia_gpu()):
+            raise InputError(f"device {name}: {cause}") from error
+        is_new = torch.cuda.is_initialized() and torch.cuda.get_device_capability(name)[0] > 9
+        wanted = "--upgrade torch torchvision" if is_new else OLDER_TORCH
+        raise WrongTorch(
+            f"torch {torch.__version__} cannot use this GPU ({cause}); run `pip install {wanted}`"
+        ) from error
+
+
+def pick_device(name: str | torch.device | None = None, needs_gpu: bool = False) -> torch.device:
+    """The named device; else this rank's GPU, Apple's MPS or, unless `needs_gpu`, the CPU."""
+    if name is not None:
+        return checked(name)
+    if has_nvidia_gpu():
+        try:
+            return checked("cuda")
+        except WrongTorch as error:
+            if needs_gpu:
+                raise
+            print(f"Using the CPU: {error}", file=sys.stderr)
+    elif torch.backends.mps.is_available() and int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        return checked("mps")
+    if needs_gpu:
+        raise InputError(
+            "there is no GPU, and the paper preset would take months on a CPU; "
+            "give --preset small, or --device cpu to go ahead"
+        )
+    return torch.device("cpu")
+
+
+def precision_of(dtype: torch.dtype) -> str:
+    return next(name for name, kind in PRECISIONS.items() if kind == dtype)
+
+
+def describe(device: torch.device, dtype: torch.dtype) -> str:
+    card = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+    return f"{device}{card} in {precision_of(dtype)}"
+
+
+def forbid_tf32() -> None:
+    """By default cuDNN rounds the inputs of an fp32 convolution to 10 bits."""
+    torch.backends.cudnn.allow_tf32 = False
 
 
 def has_cpu_bf16() -> bool:
@@ -33,6 +97,8 @@ def pick_dtype(device: torch.device, precision: str | None = None) -> torch.dtyp
     if precision is not None:
         if precision not in PRECISIONS:
             raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision}")
+        if precision == "fp32" and device.type == "cuda":
+            forbid_tf32()
         return PRECISIONS[precision]
     if device.type == "cuda":  # bf16 came with Ampere; a V100 only emulates it
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16

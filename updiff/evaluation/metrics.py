@@ -21,6 +21,8 @@ from updiff.io import weights
 DINO = "vit_small_patch14_dinov2.lvd142m"  # timm's copy of facebook/dinov2-small
 CROP = 128
 MIN_CHANGED = 0.1
+KERNEL_ROWS = 256
+FID_FEATURES = 2048
 INCEPTION_SHA256 = "6726825d"  # how the standard weights' hash starts; their file is named for it
 
 
@@ -72,10 +74,15 @@ def kernel_distance(a: Tensor, b: Tensor) -> float:
     """KID's unbiased estimate ×1000, with the kernel (x·y + 1)³ on unit vectors."""
     a, b = (F.normalize(x.cpu().double(), dim=1) for x in (a, b))
 
-    def within(x: Tensor) -> Tensor:
-        return ((x @ x.T + 1) ** 3).fill_diagonal_(0).sum() / (len(x) * (len(x) - 1))
+    def total(x: Tensor, y: Tensor) -> float:
+        """A few rows at a time: the whole matrix for 16,000 crops would be 2 GiB."""
+        return sum(float((rows @ y.T).add_(1).pow_(3).sum()) for rows in x.split(KERNEL_ROWS))
 
-    return 1000 * float(within(a) + within(b) - 2 * ((a @ b.T + 1) ** 3).mean())
+    def within(x: Tensor) -> float:
+        diagonal = float(((x.square().sum(dim=1) + 1) ** 3).sum())
+        return (total(x, x) - diagonal) / (len(x) * (len(x) - 1))
+
+    return 1000 * (within(a) + within(b) - 2 * total(a, b) / (len(a) * len(b)))
 
 
 def changed_crops(image: Tensor, planned: Tensor) -> Tensor:

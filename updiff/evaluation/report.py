@@ -1,6 +1,8 @@
 """Scoring every scene of a split, and setting the results out as the paper's tables and figures."""
 
+import hashlib
 import json
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,13 @@ from tqdm import tqdm
 
 from updiff.common.files import write_text
 from updiff.errors import InputError
+from updiff.evaluation import provenance
+from updiff.evaluation.metrics import FID_FEATURES
 from updiff.evaluation.scorer import REAL, UNTOUCHED, Scorer
 from updiff.io import datasets, images, sheets
 
 SHEET_SCENES = 6
+FILES = ("predictions.jpg", "detections.png", "tables.md", "metrics.json")
 # Fig. 4, by [planned, found]: built as planned is white, unplanned red, not built green.
 OUTCOME_COLOURS = np.array([[(0, 0, 0), (230, 40, 40)], [(40, 200, 80), (255, 255, 255)]], np.uint8)
 
@@ -34,6 +39,49 @@ def find_predictions(
                 f"({len(missing)} of {len(scenes)} missing)"
             )
     return found
+
+
+def check_out(out: Path, root: Path, split: str, folders: list[Path]) -> None:
+    """Find now what would otherwise lose the scores after all the work. It creates nothing."""
+    provenance.check_apart(out, root, split)
+    if out.resolve() in (folder.resolve() for folder in folders):
+        raise InputError(f"{out}: holds predictions; name another --out")
+    if taken := [name for name in FILES if (out / name).is_dir()]:
+        raise InputError(f"{out / taken[0]}: is a folder; name another --out")
+    nearest = next(path for path in (out, *out.parents) if path.is_symlink() or path.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written ({error.strerror})") from error
+
+
+def also_in_train(root: Path, scenes: list[datasets.Scene]) -> list[str]:
+    """The scenes whose later image is in the train split too, byte for byte, under any name."""
+    try:
+        train = datasets.find_scenes(root, "train")
+    except InputError:  # scoring needs no train split
+        return []
+
+    def digest(scene: datasets.Scene) -> bytes:
+        return hashlib.sha256(scene.post.read_bytes()).digest()
+
+    known = set(map(digest, train))
+    return [scene.stem for scene in scenes if digest(scene) in known]
+
+
+def cautions(count: int, seen: list[str], has_fid: bool) -> list[str]:
+    notes = []
+    if seen:
+        notes.append(
+            f"{len(seen)} of the {count} scenes, such as {seen[0]}, are in the train split too, "
+            "so a model that was trained on it scores too well."
+        )
+    if has_fid and count <= FID_FEATURES:
+        notes.append(
+            f"{count} images are too few for FID's {FID_FEATURES} features. It comes out too high, "
+            "so compare it only with an FID of as many images."
+        )
+    return notes
 
 
 def table(title: str, header: list[str], rows: dict[str, list[str]]) -> str:
@@ -84,7 +132,9 @@ def evaluate(
 ) -> str:
     """Write the report into `out`, and return its tables."""
     scenes = datasets.find_scenes(root, split)
+    origins = provenance.read_checked(folders, scenes, root, split)
     predictions = find_predictions(folders, scenes)
+    check_out(out, root, split, folders)
     if diversity and len(folders) < 2:
         raise InputError("--diversity needs two --pred folders or more, one for each seed")
     scorer, spreads = make_scorer(), []
@@ -104,10 +154,15 @@ def evaluate(
     if diversity:
         record["diversity"] = float(np.mean(spreads))
         text += f"\nDiversity (mean pairwise LPIPS): {record['diversity']:.3f}\n"
+    notes = cautions(len(scenes), also_in_train(root, scenes), record[REAL]["fid"] is not None)
+    text += "".join(f"\nCaution: {note}\n" for note in notes)
     record["protocol"] = {"data": str(root), "split": split} | scorer.protocol()
+    record["protocol"] |= {"predictions": dict(zip(predictions, origins, strict=True))}
+    record["protocol"] |= {"cautions": notes}
     _, pictured, detected = zip(*busiest, strict=True)
-    images.save(sheets.sheet(pictured, ["site", "plan", *names], 384), out / "predictions.jpg")
-    images.save(sheets.sheet(detected, ["plan", *names], 384), out / "detections.png")
-    write_text(out / "tables.md", text)
-    write_text(out / "metrics.json", json.dumps(record, indent=2) + "\n")
+    figure_3, figure_4, markdown, scores = (out / name for name in FILES)
+    images.save(sheets.sheet(pictured, ["site", "plan", *names], 384), figure_3)
+    images.save(sheets.sheet(detected, ["plan", *names], 384), figure_4)
+    write_text(markdown, text)
+    write_text(scores, json.dumps(record, indent=2) + "\n")
     return text

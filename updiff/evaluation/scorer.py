@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from updiff.common.devices import autocast
+from updiff.common.devices import autocast, forbid_tf32
 from updiff.common.pixels import as_trained, to_tensor
 from updiff.errors import InputError
 from updiff.evaluation import metrics
@@ -41,6 +41,7 @@ class Scorer:
         dtype: torch.dtype,
     ) -> None:
         self.device, self.dtype, self.lpips_net = device, dtype, lpips
+        forbid_tf32()  # FID is in fp32 whatever `dtype` is
         self.judge_folder = judge or models.BUNDLED / "judge"
         self.judge, self.scale = read_judge(self.judge_folder)
         self.extractors: dict[str, nn.Module] = {}
