@@ -87,11 +87,13 @@ def test_the_papers_denoiser_is_given_the_later_image_to_denoise(dataset):
 @torch.no_grad()
 def test_the_small_presets_latents_are_those_of_the_later_image(dataset, sd):
     config = replace(standins.SMALL, vae=replace(standins.VAE, source=str(sd)))
-    views = CachedViews(datasets.find_scenes(dataset, "train"), 1, config, CPU, torch.float32)
+    views = CachedViews(
+        datasets.find_scenes(dataset, "train"), 1, config, CPU.device, torch.float32
+    )
     vae = Autoencoder(config.vae)
     vae.load_state_dict(read_vae(str(sd), config.vae))
     earlier, later = (vae.encoder(to_tensor(pixels)) for pixels in views.view(0)[:2])
-    assert (views.moments - later).norm() < 0.01 * (earlier - later).norm()
+    assert (views.moments(0) - later).norm() < 0.01 * (earlier - later).norm()
 
 
 class Slope(Task):

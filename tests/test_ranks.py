@@ -55,12 +55,18 @@ def options(dataset, sd):
     return [*common, "--data", str(dataset), "--sd", str(sd)]
 
 
-@pytest.mark.parametrize(("stage", "batch"), [("vae", "1"), ("diffusion", "3")])
+@pytest.mark.parametrize(
+    ("stage", "batch"),
+    [("vae", "1"), ("diffusion", "3"), pytest.param("dminet", "3", marks=pytest.mark.full)],
+)
 def test_two_ranks_give_the_gradient_of_one_with_the_joined_batch(
     tiny, options, tmp_path, capsys, stage, batch
 ):
-    options += ["--stage", stage, "--batch", batch, "--out"]
-    torchrun("-m", "tests.standins", *options, tmp_path / "two", "--steps", 1, "--micro-batch", 1)
+    which, micro = ("--method", batch) if stage == "dminet" else ("--stage", 1)  # for batch norm
+    options += [which, stage, "--batch", batch, "--out"]
+    torchrun(
+        "-m", "tests.standins", *options, tmp_path / "two", "--steps=1", "--micro-batch", micro
+    )
     train.main([*options, str(tmp_path / "one"), "--steps", "1", "--micro-batch", batch])
     states = (
         weights.read(tmp_path / n / "training" / f"{stage}.safetensors") for n in ("one", "two")
@@ -73,6 +79,15 @@ def test_two_ranks_give_the_gradient_of_one_with_the_joined_batch(
     assert (one - two).norm() < 1e-3 * one.norm()
     train.main([*options, str(tmp_path / "two"), "--steps", "2"])  # with another number of ranks
     assert "resumed at step 1" in capsys.readouterr().out
+
+
+@pytest.mark.full
+def test_every_rank_learns_of_a_refusal(options, tmp_path, capfd):
+    (tmp_path / "notes.txt").touch()
+    nodes = start_nodes([*options, "--out", str(tmp_path)], 2)
+    assert [process.wait(timeout=200) for process in nodes] == [1, 1]
+    errors = capfd.readouterr().err
+    assert errors.count("holds other files") == 2 and "Traceback" not in errors
 
 
 @pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.full)])

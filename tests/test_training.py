@@ -104,12 +104,12 @@ def test_dying_in_any_write_loses_nothing(command, tmp_path, monkeypatch, nth):
     monkeypatch.setattr(loop, "VALIDATION_EXAMPLES", 1)
     main(command(options, "whole"))
 
-    def dying(tensors, path):
+    def dying(tensors, path, **notes):
         calls.append(path)
         if len(calls) == nth:
             path.with_name(".partial-1.safetensors").write_bytes(b"half")
             raise MemoryError
-        real(tensors, path)
+        real(tensors, path, **notes)
 
     monkeypatch.setattr(weights, "write", dying)
     with pytest.raises(MemoryError):
@@ -145,6 +145,41 @@ def test_a_nan_never_replaces_a_good_checkpoint(command, tmp_path, monkeypatch, 
     line = refused(main, *command("--preset small --stage diffusion --steps 2"))
     assert where in line and "not finite" in line
     assert good.items() <= contents(tmp_path / "run").items()
+
+
+@pytest.mark.parametrize("limit", [2**13, 0])
+def test_an_fp16_step_that_overflows_is_taken_again_or_ends_the_run(
+    command, tmp_path, monkeypatch, refused, limit
+):
+    def overflowing(task, batch):
+        loss = sum(p.sum() for p in task.product().values()) / 1000
+        loss.register_hook(lambda grad: grad * (torch.inf if grad > limit else 1))
+        return {"loss": loss}
+
+    monkeypatch.setattr(Denoising, "forward", overflowing)
+    monkeypatch.setattr(loop.Trainer, "validate", lambda *_: {})
+    arguments = command("--preset small --stage diffusion --precision fp16 --steps 2")
+    if limit:
+        main(arguments)
+        state = weights.read(tmp_path / "run" / "training" / "diffusion.safetensors")
+        assert {int(v) for k, v in state.items() if k.endswith("/step")} == {2}
+        assert state["scaler.scale"] == limit
+    else:
+        assert "overflow fp16 at step 1" in refused(main, *arguments)
+        assert not list((tmp_path / "run").rglob("*.safetensors"))
+
+
+def test_a_view_is_encoded_when_it_is_first_used(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("UPDIFF_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(loop, "VALIDATION_EXAMPLES", 1)
+    options = "--preset small --stage diffusion --views 200 --steps"
+    main(command(f"{options} 2", "whole"))
+    assert len(list(tmp_path.glob("cache/latents/*/*"))) <= 7  # two steps, one ahead, and one val
+    main(command(f"{options} 1"))
+    for path in tmp_path.glob("cache/latents/*/*"):
+        path.write_bytes(b"")
+    main(command(f"{options} 2"))
+    assert contents(tmp_path / "run") == contents(tmp_path / "whole")
 
 
 def test_a_run_never_overwrites_another(command, tmp_path, refused, small_folder):
@@ -184,7 +219,7 @@ def test_the_bare_command_fetches_converts_and_runs_both_stages(sd, tmp_path, mo
     monkeypatch.setattr(weights, "download", lambda repo, name, remedy, **_: hub[repo] / name)
     monkeypatch.setenv("UPDIFF_CACHE", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
-    main(["--dataset", "levir", "--steps", "1"])
+    main(["--dataset", "levir", "--steps", "1", "--device", "cpu"])
     assert "academic use" in capsys.readouterr().out
 
     moved = (tmp_path / "runs" / "updiff-levir-paper").rename(tmp_path / "moved")
@@ -210,7 +245,7 @@ def test_a_converted_model_can_be_trained_on(command, sd, tmp_path):
 
 
 def test_bad_data_is_found_before_training(command, tmp_path, refused):
-    assert "github.com/liumency/SYSU-CD" in refused(main, "--dataset", "sysu")
+    assert "github.com/liumency/SYSU-CD" in refused(main, "--dataset", "sysu", "--device", "cpu")
     standins.write_scenes(tmp_path / "data" / "train", ["a", "b"])
     standins.write_scenes(tmp_path / "data" / "train", ["b"], ("x", "B", "y"), size=64)
     assert "b.png is 64×64" in refused(main, *command(""), "--data", tmp_path / "data")

@@ -27,17 +27,14 @@ def parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
-        from updiff.common.devices import PRECISIONS, pick_device, pick_dtype
+        from updiff.common.devices import pick_device, pick_dtype, precision_of
         from updiff.common.files import write_text
         from updiff.methods.comparison import Comparison
         from updiff.training.run import claimed
 
         device = pick_device(args.device)
         dtype = pick_dtype(device, args.precision)
-        args.device, args.precision = (
-            str(device),
-            next(k for k, v in PRECISIONS.items() if v == dtype),
-        )
+        args.device, args.precision = str(device), precision_of(dtype)
         comparison, report = Comparison(**vars(args)), args.out / "report"
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the jobs, as Ctrl-C does
         with claimed(args.out, comparison.identity()):

@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def parser() -> Parser:
     for option, things in LAYERS.items():
         add(f"--{option}", type=Path, nargs="+", metavar="LAYER", help=f"the {things} on --site")
     add("--pixel-size", type=float, metavar="M", help="in metres, where the files do not say")
-    add("--from", dest="start", metavar="MODEL", help="adapt this planner model, or 'bundled'")
+    add("--from", dest="start", metavar="MODEL", help="train on from this model, or 'bundled'")
     add(
         "--method", choices=METHODS, default="updiff", help="dminet is the judge; cover labels land"
     )
@@ -44,7 +45,7 @@ def parser() -> Parser:
     add(
         "--checkpointing",
         action=argparse.BooleanOptionalAction,
-        help="trade time for memory (default: for the paper preset on a GPU under 30 GiB)",
+        help="trade time for memory (default: for the paper preset on a GPU that needs it)",
     )
     add("--views", type=count, metavar="N", help="crops for the small preset (default: 2048)")
     parser.add_hardware()
@@ -53,20 +54,23 @@ def parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
-        from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
+        from updiff.common.devices import describe, pick_device, pick_dtype, reuse_freed_memory
         from updiff.common.ranks import Ranks
         from updiff.methods import stages
+        from updiff.training.recovery import prepare
         from updiff.training.run import Options, Run, read_splits
 
         # `Trainer.fit` minimises each stage's loss. The denoiser's, Eq. 7, is in `UPDiff.loss`.
         options = Options(**given(args))
         method = stages.method_of(options)
-        device, chosen = pick_device(args.device), method.chosen(options)
+        chosen = method.chosen(options)
+        device = pick_device(args.device, needs_gpu=options.preset == "paper")
         dtype, ranks = pick_dtype(device, args.precision), Ranks.from_environment(device)
         reuse_freed_memory()
+        ranks.say(f"Training on {describe(device, dtype)}; ranks: {ranks.count}")
         with ranks.connected():
             run = Run(options, method.config(options), read_splits(options, ranks), ranks, dtype)
-            with run.folder(method.start):
+            with run.folder(partial(prepare, method)):
                 for stage in chosen:
                     checkpoint = run.checkpoint(stage.part)  # its clock starts here
                     if not method.is_settled(stage, run):
@@ -89,8 +93,8 @@ def given(args: argparse.Namespace) -> dict[str, Any]:
         raise InputError(f"--{next(iter(layers))} goes with --site")
     is_planner = args.site or args.start or args.method == "cover"
     preset = args.preset or ("planner" if is_planner else "paper")
-    if (args.site or args.start) and (args.method, preset) != ("updiff", "planner"):
-        raise InputError("--site and --from train UP-Diff's planner preset, and no other")
+    if args.site and (args.method, preset) != ("updiff", "planner"):
+        raise InputError("--site trains UP-Diff's planner preset, and no other")
     out = args.out or Path("runs") / f"{args.method}-{args.dataset or 'site'}-{preset}"
     values = vars(args) | dict.fromkeys(("device", "precision", *LAYERS))
     chosen = {name: value for name, value in values.items() if value is not None}

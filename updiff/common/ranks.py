@@ -11,6 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from updiff.errors import InputError
+
 STEP_TIMEOUT = timedelta(minutes=30)  # for a step or a save; then a silent rank counts as dead
 SETUP_TIMEOUT = timedelta(hours=6)  # the others wait while one rank fetches and converts
 
@@ -59,6 +61,19 @@ class Ranks:
     def wait(self) -> None:
         if self.count > 1:
             dist.barrier(patient_group())
+
+    @contextmanager
+    def following_the_leader(self) -> Iterator[None]:
+        """All wait for the leading rank to finish the block, and share its refusal."""
+        refusal: list[InputError | None] = [None]
+        try:
+            yield
+        except InputError as error:
+            refusal = [error]
+        if self.count > 1:
+            dist.broadcast_object_list(refusal, 0, patient_group())
+        if refusal[0]:
+            raise refusal[0]
 
     def say(self, message: str) -> None:
         if self.leads:

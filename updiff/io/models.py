@@ -63,9 +63,17 @@ class Manifest:
         return {name: tensor for file in files for name, tensor in file.items()}
 
 
-def save_part(folder: Path, method: str, part: str, tensors: Tensors) -> None:
+def copy_model(source: Path, folder: Path, method: str) -> None:
+    """The copy is a start for another run, so its parts go without their notes."""
+    manifest = Manifest.read(source, method)
+    for name in (f"{part}.safetensors" for part in manifest.parts):
+        weights.write(weights.read(source / name), folder / name)
+    manifest.write(folder)
+
+
+def save_part(folder: Path, method: str, part: str, tensors: Tensors, **notes: str) -> None:
     """Replace one part, and touch no other."""
-    weights.write(tensors, folder / f"{part}.safetensors")
+    weights.write(tensors, folder / f"{part}.safetensors", **notes)
     manifest = Manifest.read(folder, method)
     if part not in manifest.parts:
         replace(manifest, parts=tuple(sorted((*manifest.parts, part)))).write(folder)

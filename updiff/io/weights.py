@@ -37,13 +37,26 @@ def read(path: Path) -> Tensors:
         raise InputError(f"{path}: {describe_impostor(path)}") from error
 
 
-def write(tensors: Mapping[str, Tensor], path: Path) -> None:
+def metadata(path: Path) -> dict[str, str] | None:
+    """What `write` noted beside the tensors; None if the file is missing or not whole."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return file.metadata() or {}
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None
+
+
+def is_whole(path: Path) -> bool:
+    return metadata(path) is not None
+
+
+def write(tensors: Mapping[str, Tensor], path: Path, **notes: str) -> None:
     packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with atomic(path) as scratch:
         scratch.touch()
         mode = scratch.stat().st_mode
         try:
-            safetensors.torch.save_file(packed, scratch)
+            safetensors.torch.save_file(packed, scratch, notes or None)
         except safetensors.SafetensorError as error:
             raise OSError(error) from error
         scratch.chmod(mode)  # safetensors leaves a file that only its owner can read

@@ -1,7 +1,6 @@
 """The one table of training: for each method and preset, its stages in order."""
 
 import math
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -16,9 +15,9 @@ from updiff.errors import InputError
 from updiff.evaluation.dminet import DMINet
 from updiff.evaluation.perceptual import load_lpips
 from updiff.io import weights
-from updiff.io.models import Manifest
+from updiff.io.models import Manifest, copy_model
 from updiff.methods import planner
-from updiff.methods.assembly import assemble, read_config, read_model
+from updiff.methods.assembly import assemble, read_model
 from updiff.planner.losses import Encoding, Finishing, Labelling, PlanDenoising
 from updiff.small.dataset import CachedViews
 from updiff.small.losses import Decoding, SmallDenoising
@@ -33,19 +32,21 @@ from updiff.training.task import Task
 from weights_convert.convert import convert
 
 
+def start_from_model(run: Run, source: Path | None = None) -> None:
+    source = source or Path(str(run.options.start))
+    settings = Manifest.read(source, run.options.method).model
+    if settings.get("tile", run.config.tile) != run.config.tile:
+        raise InputError(f"{source}: was made for another --dataset or --preset")
+    copy_model(source, run.options.out, run.options.method)
+
+
 def start_from_stable_diffusion(run: Run) -> None:
-    out = run.options.out
-    source, scratch = run.options.sd or SD_14, out / ".partial-conversion"
+    source = run.options.sd or SD_14
     if (Path(source) / "frozen.safetensors").exists():  # converted already
-        if read_config(Path(source)).tile != run.config.tile:
-            raise InputError(f"{source}: was converted for the other --dataset")
-        shutil.copytree(source, scratch, ignore=shutil.ignore_patterns("training"))
+        start_from_model(run, Path(source))
     else:
         run.ranks.say(f"Converting {source}")
-        convert(source, scratch, cast(Config, run.config), seed=run.options.seed)
-    for name in (*(path.name for path in scratch.glob("*.safetensors")), "config.json"):
-        (scratch / name).replace(out / name)
-    shutil.rmtree(scratch)
+        convert(source, run.options.out, cast(Config, run.config), seed=run.options.seed)
 
 
 def write_scale(run: Run) -> None:
@@ -61,7 +62,7 @@ def whole_scenes(run: Run) -> list[Dataset]:
 def cached_views(run: Run) -> list[CachedViews]:
     counts = run.options.views, min(math.ceil(run.options.views / 8), 64)
     pairs = zip(run.splits, counts, strict=False)
-    return [CachedViews(*pair, run.config, run.ranks, run.dtype) for pair in pairs]
+    return [CachedViews(*pair, run.config, run.ranks.device, run.dtype) for pair in pairs]
 
 
 def crops(run: Run, size: int = 0, on_change: float = 0.9) -> list[Dataset]:
@@ -182,15 +183,19 @@ ADAPTING = Method(
     ],
     planner.config_of_origin,
     planner.start,
+    pretrained=True,
 )
 
 METHODS: dict[tuple[str, str], Method] = {
     ("updiff", "paper"): Method(
         [
-            Stage("vae", "vae", reconstruction, whole_scenes, PAPER_VAE),
-            Stage("diffusion", "diffusion", denoising, whole_scenes, PAPER, builds_on="vae"),
+            Stage("vae", "vae", reconstruction, whole_scenes, PAPER_VAE, gib=9.1),
+            Stage(
+                "diffusion", "diffusion", denoising, whole_scenes, PAPER, builds_on="vae", gib=8.8
+            ),
         ],
         start=start_from_stable_diffusion,
+        pretrained=True,
     ),
     ("updiff", "small"): Method(
         [  # the first stage has more of the time, because it also encodes the views
@@ -219,4 +224,9 @@ METHODS: dict[tuple[str, str], Method] = {
 def method_of(options: Options) -> Method:
     if (options.method, options.preset) not in METHODS:
         raise InputError(f"{options.method} has no {options.preset} preset")
-    return ADAPTING if options.start else METHODS[options.method, options.preset]
+    method = METHODS[options.method, options.preset]
+    if not options.start:
+        return method
+    if (options.method, options.preset) == ("updiff", "planner"):
+        return ADAPTING
+    return replace(method, start=start_from_model, pretrained=True)

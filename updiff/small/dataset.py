@@ -5,17 +5,17 @@ turned (it would decode to smears), so each view is turned, mirrored and coloure
 """
 
 import hashlib
-from functools import cache
+import threading
+from collections.abc import Callable
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from scipy import ndimage
-from tqdm import tqdm
 
 from updiff.common.files import cache_folder
 from updiff.common.pixels import to_tensor
-from updiff.common.ranks import Ranks
 from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, Config, Settings, VAEConfig
 from updiff.inference.region import REACH, distance, fade
 from updiff.io import weights
@@ -26,40 +26,45 @@ from updiff.vae import Autoencoder, sample_posterior
 from weights_convert.convert import read_vae
 from weights_convert.sources import locate
 
-CHUNK = 64  # views to a file
 FEATHER = 16  # pixels
 
 
-def encode(
-    source: views.Views, count: int, config: VAEConfig, ranks: Ranks, dtype: torch.dtype
-) -> torch.Tensor:
-    """The autoencoder's moments for the first `count` views."""
-    origin = str(config.source)
-    if Path(origin).exists():  # unlike a Hub id, a path may come to hold other weights
-        with locate(origin, "vae").open("rb") as file:
-            origin = hashlib.file_digest(file, "sha256").hexdigest()
-    name = f"{origin}-{fingerprint(source.scenes)}-{dtype}"
-    folder = cache_folder() / "latents" / "".join(c if c.isalnum() else "-" for c in name)[-120:]
-    chunks = [range(start, min(start + CHUNK, count)) for start in range(0, count, CHUNK)]
-    paths = [folder / f"{chunk.start}-{chunk.stop}.safetensors" for chunk in chunks]
+class Moments:
+    """The autoencoder's moments for a view, which is encoded when it is first asked for.
 
-    @cache
-    def encoder() -> torch.nn.Module:
-        vae = Autoencoder(config)
-        vae.load_state_dict(read_vae(str(config.source), config))
-        return vae.encoder.to(ranks.device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    Each is encoded alone, so its value does not depend on which run or rank came to it first.
+    """
 
-    @torch.no_grad()
-    def fill(indices: range) -> None:
-        missing = [index for index in indices if not paths[index].exists()]
-        for index in tqdm(missing, "encoding views", disable=not (missing and ranks.leads)):
-            posts = (to_tensor(source.view(n)[1]).to(ranks.device, dtype) for n in chunks[index])
-            weights.write({"moments": torch.cat([encoder()(post) for post in posts])}, paths[index])
+    def __init__(
+        self,
+        view: Callable[[int], views.Pixels],
+        data: str,
+        config: VAEConfig,
+        device: torch.device,
+        dtype: torch.dtype,
+    ) -> None:
+        self.view, self.config, self.device, self.dtype = view, config, device, dtype
+        origin = str(config.source)
+        if Path(origin).exists():  # unlike a Hub id, a path may come to hold other weights
+            with locate(origin, "vae").open("rb") as file:
+                origin = hashlib.file_digest(file, "sha256").hexdigest()
+        name = "".join(c if c.isalnum() else "-" for c in f"{origin}-{data}-{dtype}")
+        self.folder, self.lock = cache_folder() / "latents" / name[-120:], threading.Lock()
 
-    fill(ranks.share(range(len(chunks))))
-    ranks.wait()
-    fill(range(len(chunks)))  # another node's share is in another node's cache
-    return torch.cat([weights.read(path)["moments"] for path in paths])
+    @cached_property
+    def encoder(self) -> torch.nn.Module:
+        tensors = read_vae(str(self.config.source), self.config)
+        vae = weights.fill(weights.skeleton(Autoencoder, self.config), tensors, self.config.source)
+        return vae.encoder.to(self.device, self.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def __call__(self, index: int) -> torch.Tensor:
+        path = self.folder / f"{index}.safetensors"
+        if not weights.is_whole(path):
+            post = to_tensor(self.view(index)[1]).to(self.device, self.dtype)
+            with self.lock:  # several threads make batches
+                moments = self.encoder(post)
+            weights.write({"moments": moments}, path)
+        return weights.read(path)["moments"].clone()  # which lets go of the mapped file
 
 
 def already_built(plan: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -92,13 +97,18 @@ class CachedViews:
     """The views of one split, with their latents. Each stage crops them in its own way."""
 
     def __init__(
-        self, scenes: list[Scene], count: int, config: Settings, ranks: Ranks, dtype: torch.dtype
+        self,
+        scenes: list[Scene],
+        count: int,
+        config: Settings,
+        device: torch.device,
+        dtype: torch.dtype,
     ) -> None:
         source = views.Views(scenes)
         self.view, self.count, self.config = cache(source.view), count, config
         self.moments = None
         if isinstance(config, Config):  # the baselines work on pixels
-            self.moments = encode(source, count, config.vae, ranks, dtype)
+            self.moments = cache(Moments(self.view, fingerprint(scenes), config.vae, device, dtype))
 
     def examples(self, size: int, on_change: float, seed: int) -> Examples:
         """Crops of `size` pixels; for UP-Diff, each with its latent z_0."""
@@ -109,7 +119,7 @@ class CachedViews:
             pixels, example = self.view(index), {}
             top, left = views.place(pixels[2], size, rng.random() < on_change, rng) // LATENT_STRIDE
             if self.moments is not None:
-                moments = self.moments[index, None, :, top : top + cells, left : left + cells]
+                moments = self.moments(index)[..., top : top + cells, left : left + cells]
                 noise = normal(rng, 1, LATENT_CHANNELS, cells, cells)
                 example["z0"] = sample_posterior(moments, noise)
             pixels = views.crop(pixels, top * LATENT_STRIDE, left * LATENT_STRIDE, size)

@@ -42,6 +42,7 @@ def recolour(image: Tensor, rng: np.random.Generator) -> Tensor:
 class Detection(Task):
     model: DMINet
     columns = ("site", "post", "detected", "plan")
+    divisible = False  # batch norm makes each example's loss depend on the others
 
     def forward(self, batch: Batch) -> Batch:
         truth = (batch["plan"][:, 0] > 0).long()

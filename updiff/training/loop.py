@@ -3,9 +3,9 @@
 import math
 import signal
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from itertools import count
 from time import monotonic
@@ -33,7 +33,7 @@ from updiff.unet import Transformer
 
 VALIDATION_EXAMPLES = 64
 PREVIEW_EXAMPLES = 4
-FP16_OVERFLOWS = 3  # in a row; the loss scaler skips such steps
+FP16_OVERFLOWS = 3  # losses in a row that are not finite; the loss scaler skips such steps
 
 MicroBatches = list[tuple[Batch, float]]  # each with its share of the whole batch
 
@@ -48,7 +48,7 @@ def micro_batches(dataset: Dataset, numbers: range, size: int, ranks: Ranks) -> 
 
 def batches(
     dataset: Dataset, hyper: Hyperparameters, first: int, ranks: Ranks
-) -> Iterator[MicroBatches]:
+) -> Generator[MicroBatches, None, None]:
     """Made ahead, in threads: Pillow and NumPy let go of the interpreter while they work."""
     threads = 1 if ranks.device.type == "cpu" else 6
     with ThreadPoolExecutor(threads) as pool:
@@ -180,10 +180,9 @@ class Trainer:
             ranks.say(f"{checkpoint.part}: resumed at step {state.step}")
         if ranks.leads:
             checkpoint.rewind_log(state.step)
-            if state.step:  # a kill may have come between the state and the part
-                checkpoint.export(state)
         deadline, overflows = monotonic() + 60 * minutes, 0
-        source = batches(train, hyper, state.step, ranks)
+        sharers = ranks if self.task.divisible else Ranks(ranks.device)
+        source, copies = batches(train, hyper, state.step, sharers), ranks.count // sharers.count
         replay = self.replayed(train) if self.can_replay else None
         bar = tqdm(
             None,
@@ -193,13 +192,18 @@ class Trainer:
             disable=not ranks.leads,
             unit="step",
         )
-        with bar, deferred_signals() as signals:
+        with bar, closing(source), deferred_signals() as signals:
             while state.step < hyper.steps:
-                measured = next(replay) if replay else self.accumulate(next(source))
-                values = self.total(measured, stop=bool(signals), late=monotonic() > deadline)
+                batch = [] if replay else [(x, share / copies) for x, share in next(source)]
+                while True:
+                    measured = next(replay) if replay else self.accumulate(batch)
+                    values = self.total(measured, stop=bool(signals), late=monotonic() > deadline)
+                    if not (math.isfinite(values["loss"]) and state.backs_off()):
+                        break
                 stop, late = values.pop("stop"), values.pop("late")
                 overflows = 0 if math.isfinite(values["loss"]) else overflows + 1
-                if overflows > (FP16_OVERFLOWS if state.scaler.is_enabled() else 0):
+                may_skip = state.scaler.is_enabled() and overflows <= FP16_OVERFLOWS
+                if overflows and not (may_skip and state.updates()):
                     raise InputError(
                         f"the loss is not finite at step {state.step + 1}; the last checkpoint "
                         "is kept (in fp16, try --precision fp32)"

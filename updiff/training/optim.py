@@ -8,6 +8,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from updiff.errors import InputError
 from updiff.io.weights import Tensors, prefixed, under
 from updiff.training.task import Task
 
@@ -106,8 +107,25 @@ class TrainState:
         if self.average:
             torch._foreach_lerp_([*self.average.values()], [*self.live.values()], 1 - decay)
 
+    def backs_off(self) -> bool:
+        """If fp16's gradients overflowed, drop them and halve the loss scale, for another try."""
+        if not self.scaler.is_enabled():
+            return False
+        grads = [p.grad for p in self.parameters.values() if p.grad is not None]
+        if torch.nn.utils.get_total_norm(grads).isfinite():
+            return False
+        if (scale := self.scaler.get_scale()) <= 1:
+            raise InputError(
+                f"the gradients overflow fp16 at step {self.step + 1}, at any loss scale; the last "
+                "checkpoint is kept (try --precision fp32)"
+            )
+        for optimizer in self.optimizers:
+            optimizer.zero_grad()
+        self.scaler.update(scale / 2)
+        return True
+
     def updates(self) -> int:
-        """The steps that changed the weights. In fp16, one whose gradients overflow is skipped."""
+        """The steps that changed the weights. In fp16, one that overflows is skipped."""
         return int(next(iter(self.optimizers[0].state.values()), {}).get("step", 0))
 
     @contextmanager

@@ -6,7 +6,7 @@ import math
 import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,13 @@ from typing import Any
 import filelock
 import torch
 
-from updiff.common.files import write_text
+from updiff.common.files import read_record, write_text
 from updiff.common.ranks import Ranks
 from updiff.config import Settings
 from updiff.errors import InputError
 from updiff.io import datasets
 from updiff.io.fetch import fetch
-from updiff.training.checkpoint import Checkpoint
+from updiff.training.checkpoint import Checkpoint, exported_step
 
 # The options that a run keeps.
 IDENTITY = ("method", "preset", "dataset", "sd", "seed", "batch", "views", "start", "pixel_size")
@@ -76,16 +76,22 @@ class Run:
                     digest.update(option.encode() + hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:16]
 
+    def way_on(self) -> str:
+        """What to do about a run that cannot be resumed."""
+        options = f"--preset {self.options.preset} --from {self.options.out}"
+        return f"to train on from its weights, add `{options}` and name a new --out"
+
     @contextmanager
-    def folder(self, start: Callable[["Run"], None]) -> Iterator[None]:
-        """Hold the run's folder. If it is new, the leading rank fills it by `start`."""
-        out, ranks = self.options.out, self.ranks
+    def folder(self, prepare: Callable[["Run"], None]) -> Iterator[None]:
+        """Hold the run's folder, once the leading rank has made it ready by `prepare`."""
+        out = self.options.out
         identity = {name: getattr(self.options, name) for name in IDENTITY}
         identity["data"] = self.fingerprint()
-        with claimed(out, identity) if ranks.leads else nullcontext():
-            if ranks.leads and not (out / "config.json").exists():
-                start(self)
-            ranks.wait()
+        with ExitStack() as held:
+            with self.ranks.following_the_leader():
+                if self.ranks.leads:
+                    held.enter_context(claimed(out, identity, self.way_on()))
+                    prepare(self)
             if not (out / "config.json").exists():
                 raise InputError(f"{out}: every node must see this folder; use a shared disk")
             yield
@@ -108,32 +114,44 @@ def read_splits(options: Options, ranks: Ranks) -> list[list[datasets.Scene]]:
     return splits
 
 
+def may_hold_training(folder: Path, record: dict[str, Any]) -> bool:
+    saved = [*folder.rglob("training/[!.]*.safetensors"), *folder.rglob("training/*.seconds")]
+    parts_note_steps = "start" in record  # those of release 0.2.0 do not
+    parts = folder.glob("[!.]*.safetensors")
+    return bool(saved) or any(exported_step(part) or not parts_note_steps for part in parts)
+
+
 @contextmanager
-def claimed(folder: Path, identity: dict[str, Any]) -> Iterator[None]:
+def claimed(
+    folder: Path, identity: dict[str, Any], way_on: str = "name another --out"
+) -> Iterator[None]:
     """Hold `folder` for this run. It must be new, or this same run's."""
     record = folder / "training" / "run.json"
     lock_file = record.with_name("lock")
     ours = record.exists() or lock_file.exists()
     if not ours and any(not path.is_dir() for path in folder.rglob("*")):
-        raise InputError(
-            f"{folder}: holds other files; name a new --out (a converted model goes to --sd)"
-        )
+        advice = way_on if (folder / "config.json").exists() else "name a new --out"
+        raise InputError(f"{folder}: holds other files, and no run; {advice}")
     record.parent.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(lock_file).acquire(timeout=0)
     except filelock.Timeout:
         raise InputError(f"{folder}: another run is training here now") from None
     with lock:
-        before = json.loads(record.read_bytes()) if record.exists() else {}
-        if differing := [key for key in before if identity.get(key) != before[key]]:
-            key = differing[0]
-            if any(folder.rglob("training/[!.]*.safetensors")):
+        before = read_record(record)
+        differing = [key for key in (*before, "start") if identity.get(key) != before.get(key)]
+        if differing or not before:
+            if not may_hold_training(folder, before):
+                (folder / "config.json").unlink(missing_ok=True)  # start over
+                write_text(record, json.dumps(identity, indent=2) + "\n")
+            elif before:
+                key = differing[0]
                 raise InputError(
-                    f"{folder}: holds a different run ({key} was {before[key]}, and is now "
+                    f"{folder}: holds a different run ({key} was {before.get(key)}, and is now "
                     f"{identity.get(key)}); name another --out"
                 )
-            (folder / "config.json").unlink(missing_ok=True)  # it has trained nothing: start over
-        write_text(record, json.dumps(identity, indent=2) + "\n")
+            else:
+                raise InputError(f"{record}: missing or damaged, so the run is unknown; {way_on}")
         for leftover in [*folder.rglob(".partial-*"), *folder.rglob(".tmp*")]:  # of a killed save
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink(missing_ok=True)
         yield

@@ -13,6 +13,7 @@ class Task(nn.Module):
     """A model and its loss. Those of the model's weights that need gradients are its product."""
 
     columns: tuple[str, ...] = ("site", "plan", "generated", "real")
+    divisible = True  # whether ranks can share a batch; if not, each of them takes all of it
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
