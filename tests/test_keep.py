@@ -46,7 +46,7 @@ def test_the_work_follows_the_plan_and_not_the_site(small, monkeypatch):
 
 
 def test_keep_takes_a_change_of_season_out():
-    weight = Region(Plan.of_buildings(PLAN).crop).weight(np.s_[0:256, 0:256])
+    weight = Region().weight(PLAN[:256, :256])
     old, zone = to_tensor(scene(0, 256)[0]), torch.from_numpy(weight)[None, None]
     new = 0.7 * old + torch.tensor([0.3, -0.2, 0.1]).view(3, 1, 1)
     assert (zone * (match_season(new, old, zone) - old)).abs().max() < 0.03

@@ -78,14 +78,14 @@ def kernel_distance(a: Tensor, b: Tensor) -> float:
     return 1000 * float(within(a) + within(b) - 2 * ((a @ b.T + 1) ** 3).mean())
 
 
-def changed_crops(image: Tensor, planned: Tensor) -> Tensor:
-    """The squares of a 128 px grid that are more than a tenth changed."""
+def changed_crops(image: Tensor, planned: Tensor, share: float = MIN_CHANGED) -> Tensor:
+    """The squares of a 128 px grid of which more than `share` is planned."""
     rows, columns = (side // CROP * CROP for side in image.shape[2:])
     crops, plans = (
         rearrange(x[0, :, :rows, :columns], "c (y h) (x w) -> (y x) c h w", h=CROP, w=CROP)
         for x in (image, planned)
     )
-    return crops[plans.float().mean(dim=(1, 2, 3)) > MIN_CHANGED]
+    return crops[plans.float().mean(dim=(1, 2, 3)) > share]
 
 
 class DinoFeatures(nn.Module):

@@ -36,8 +36,8 @@ def find_predictions(
     return found
 
 
-def table(title: str, header: list[str], rows: dict[str, list[str]]) -> str:
-    lines = [["Method", *header], *([name.replace("|", r"\|"), *row] for name, row in rows.items())]
+def table(title: str, header: list[str], rows: dict[str, list[str]], first: str = "Method") -> str:
+    lines = [[first, *header], *([name.replace("|", r"\|"), *row] for name, row in rows.items())]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     padded = (map(str.ljust, line, widths) for line in lines)

@@ -21,6 +21,7 @@ from updiff.inference import kernels, tiled
 from updiff.inference.compositing import composite, match_season
 from updiff.inference.noise import noise_field
 from updiff.inference.region import Region
+from updiff.inference.survey import inputs
 from updiff.inference.windows import Window, scale_of, split
 from updiff.io.images import Source
 from updiff.io.plans import PlanSources, open_plan
@@ -121,29 +122,72 @@ class Predictor:
         if noise is not None and (keep or site.pixel_size):
             raise InputError("noise cannot be given with keep or a pixel size; give a seed")
         config, scale = self.config, scale_of(site, self.config)
-        margin = margin or math.inf
-        region = Region(plan if keep or config.local else None, scale.max(), margin)
-        if windows is None and (keep or site.pixel_size):
-            windows = split(site, config, region.plan)
+        confined = keep or config.local
+        region = Region(scale.max(), margin or math.inf) if confined else None
+        if windows is None and (keep or site.pixel_size or (config.inpaints and noise is None)):
+            windows = split(site, config, plan if confined else None)
         elif windows is None:
             windows = [Window(site.whole, site.whole)]
         # With no pixel size only a raw scene is resized, and then as in training.
         there, back = ("bicubic", "bicubic") if site.pixel_size else ("nearest", "lanczos")
         for index, window in enumerate(windows):
             box, step = window.box, part_of(how, index, len(windows))
-            weight = region.weight(box) * window.share(site, scale) * plan(box).allowed
+            drawn = self.learnt(plan(box))
+            weight = window.share(site, scale) * drawn.allowed
             shape = [max(1, round(n * s)) for n, s in zip(weight.shape, scale, strict=True)]
-            z = self.start(how.seed, box, scale, shape, noise)
-            if weight.any():
+            z, zone = self.start(how.seed, box, scale, shape, noise), np.ones(shape, np.float32)
+            if region:
                 # A tight margin shows less of what is made, and does not change what that is.
-                surroundings = resize(replace(region, margin=math.inf).weight(box), shape, "box")
-                seen = resize(site.filled(box), shape, there), plan(box).resize(shape, there)
-                old, planned, zone = self.tensors(*seen, surroundings, z)
-                new = self.generate(old.to(self.dtype), planned, z, step, zone)
-                new = match_season(new, old, zone) if keep and not config.local else new
-                pixels = to_pixels(new[..., : shape[0], : shape[1]])
-                composite(canvas, box, resize(pixels, weight.shape, back), weight)
+                zone = resize(replace(region, margin=math.inf).weight(drawn.marked), shape, "box")
+                weight *= region.weight(drawn.marked)
+            if weight.any():
+                photo, drawn = resize(site.filled(box), shape, there), drawn.resize(shape, there)
+                corner = [round(span.start * s) for span, s in zip(box, scale, strict=True)]
+                new, opacity = self.paint(photo, drawn, zone, z, step, corner)
+                if opacity is not None:
+                    weight *= resize(opacity, weight.shape, "bilinear")
+                composite(canvas, box, resize(new, weight.shape, back), weight)
             step.progress(1.0)
+
+    def learnt(self, plan: Plan) -> Plan:
+        """The plan, if the model has learnt all that it asks for."""
+        unknown = [kind for kind in plan.built if kind not in self.config.kinds]
+        if plan.roof is not None and plan.roof.any() and not self.config.inpaints:
+            unknown.append("roof colours")
+        if unknown:
+            known = ", ".join(self.config.kinds)
+            raise InputError(f"this model has not learnt {unknown[0]}; it knows only {known}")
+        return plan
+
+    def paint(
+        self,
+        photo: np.ndarray,
+        plan: Plan,
+        zone: np.ndarray,
+        z: Tensor,
+        how: Sampling,
+        corner: list[int],
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """New pixels for `zone` of a window at the model's scale, whose corner lies at `corner` of
+        the site. A model that inpaints makes fewer, and also gives the opacity of each."""
+        height, width = zone.shape
+        shape = [cells * self.config.noise[1] for cells in z.shape[2:]]
+        photo, plan = pad(photo, shape), plan.pad(shape)
+        if self.config.inpaints:
+            old, planned, wanted = inputs(photo, plan, self.model.cover, how.seed, corner)
+        else:
+            old, planned = to_tensor(photo), plan.to_tensor(self.config.kinds)
+            wanted = torch.from_numpy(pad(zone, shape))[None, None]
+        old, planned, wanted = (x.to(self.device) for x in (old, planned, wanted))
+        new = old
+        if wanted.any():
+            new = self.generate(old.to(self.dtype), planned.to(self.dtype), z, how, wanted)
+        if not self.config.local:
+            new = match_season(new, old, wanted)
+        elif is_grey(photo):
+            new = new.mean(dim=1, keepdim=True).expand_as(new)
+        opacity = wanted[0, 0, :height, :width].cpu().numpy() if self.config.inpaints else None
+        return to_pixels(new[..., :height, :width]), opacity
 
     def start(
         self, seed: int, box: Box, scale: np.ndarray, shape: list[int], given: Noise
@@ -163,16 +207,9 @@ class Predictor:
             z[..., : needed[0], : needed[1]] = given
         return z.to(self.device)
 
-    def tensors(
-        self, photo: np.ndarray, plan: Plan, zone: np.ndarray, z: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """A window's inputs on the device, padded to the size that its noise `z` stands for."""
-        shape = [cells * self.config.noise[1] for cells in z.shape[2:]]
-        return (
-            to_tensor(pad(photo, shape)).to(self.device),
-            plan.pad(shape).to_tensor(self.config.kinds).to(self.device, self.dtype),
-            torch.from_numpy(pad(zone, shape))[None, None].to(self.device),
-        )
+
+def is_grey(photo: np.ndarray) -> bool:
+    return bool(np.ptp(photo[::8, ::8], axis=-1).max() <= 2)
 
 
 def part_of(how: Sampling, index: int, count: int) -> Sampling:

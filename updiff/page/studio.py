@@ -58,9 +58,9 @@ class Studio:
         windows = split(self.site, self.predictor.config, edited)
         self.predictor.render(self.site, plan, fresh, how, True, math.inf, windows=windows)
         # All that an erased building had changed is replaced; the fade lies beyond that.
-        region = Region(edited, self.scale.max(), self.margin, solid=REACH, reach=1.2 * REACH)
+        region = Region(self.scale.max(), self.margin, solid=REACH, reach=1.2 * REACH)
         for window in windows:
-            weight = region.weight(window.box) * window.share(self.site, self.scale)
+            weight = region.weight(edited(window.box).marked) * window.share(self.site, self.scale)
             composite(picture, window.box, fresh.pixels[window.box], weight)
         self.latest[alternative] = mask, picture.pixels
         return picture.pixels

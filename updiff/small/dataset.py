@@ -80,11 +80,11 @@ def alone_with_the_plan(pixels: views.Pixels, config: Settings, rng: np.random.G
     """
     built = already_built(pixels[2], rng) if rng.random() < 0.3 else np.zeros_like(pixels[2])
     example = as_example((*pixels[:2], pixels[2] & ~built), config)
-    away = distance(example["plan"][:, :1] > 0)
-    zone = fade(away, rng.uniform(2 * FEATHER, REACH), FEATHER)
+    away = distance(pixels[2] & ~built)
+    weight = fade(away, rng.uniform(2 * FEATHER, REACH), FEATHER)
     if built.any():
-        nearer = distance(to_tensor(built) > 0) - away
-        zone *= (0.5 + nearer / FEATHER).clamp(0, 1)
+        weight *= (0.5 + (distance(built) - away) / FEATHER).clip(0, 1)
+    zone = torch.from_numpy(weight)[None, None]
     return example | {"site": torch.lerp(example["post"], example["site"], zone), "zone": zone}
 
 
