@@ -9,6 +9,8 @@ import torch.nn.functional as F
 
 from tests import standins
 from updiff import diffusion
+from updiff.baselines import spade, vq
+from updiff.baselines.networks import NETWORKS
 from updiff.common.pixels import to_tensor
 from updiff.common.ranks import Ranks
 from updiff.evaluation.dminet import DMINet
@@ -20,7 +22,7 @@ from updiff.small.dataset import CachedViews
 from updiff.small.model import SmallUPDiff
 from updiff.training import checkpoint, data, detection, loop
 from updiff.training.data import Examples
-from updiff.training.losses import Denoising
+from updiff.training.losses import Denoising, Reconstruction
 from updiff.training.task import Task
 from updiff.vae import Autoencoder
 from weights_convert.convert import read_vae
@@ -147,3 +149,46 @@ def test_the_judge_learns_to_find_what_was_built():
         found = torch.cat([judge.eval().detect(*pair) for pair in pairs])
     planned = unseen["plan"] > 0
     assert (found & planned).sum() / (found | planned).sum() > 0.6
+
+
+def test_a_dropped_example_loses_its_layout_and_keeps_its_prompt(dataset):
+    model = standins.random_model(standins.PAPER)
+    scenes = datasets.find_scenes(dataset, "train")
+    batch = data.paper_examples(scenes, standins.PAPER, 0).batch([0])
+    attention, prompts = model.unet.middle[0].transformer.text_attention, []
+    attention.key.register_forward_pre_hook(lambda _, inputs: prompts.append(inputs[0]))
+    Denoising(model)(batch | {"dropped": torch.tensor([True])})["loss"].backward()
+    assert model.layout.null_token.grad.any()
+    assert torch.equal(prompts[0], model.prompts[:1])
+
+
+def test_the_autoencoders_loss_is_mse_plus_lpips_on_the_later_image():
+    def distance(a, b):
+        return (a - b).abs().mean(dim=(1, 2, 3))
+
+    vae, batch = Autoencoder(standins.VAE), squares(32).batch([0, 1])
+    image = vae.decode(vae.encode(batch["post"], batch["noise"]))
+    loss = Reconstruction(vae, distance)(batch | {"posterior": batch["noise"]})["loss"]
+    expected = F.mse_loss(image, batch["post"]) + distance(image, batch["post"]).mean()
+    torch.testing.assert_close(loss, expected)
+
+
+@pytest.mark.parametrize("name", ["spade", "vqgan"])
+def test_a_discriminator_is_taught_to_score_the_photograph_higher(name, monkeypatch):
+    monkeypatch.setattr(vq, "PLAIN_EXAMPLES", 0)
+    for module in (spade, vq):
+        monkeypatch.setattr(module, "load_lpips", lambda: F.l1_loss)
+    network, (stage,) = NETWORKS[name], stages.METHODS[name, "small"].stages
+    task = stage.task.loss(network.build(network.config("small", standins.SMALL)))
+    batch = squares(32).batch([0, 1])
+    optimizer = torch.optim.Adam(task.discriminator.parameters(), 1e-3)
+    for _ in range(10):
+        optimizer.zero_grad()
+        task(batch)["critic"].backward()
+        optimizer.step()
+    inputs = batch["site"], batch["plan"]
+    real, fake = (
+        task.discriminator(image, *inputs)[0][-1].mean()
+        for image in (batch["post"], task.model(*inputs, None))
+    )
+    assert real > fake + 0.5

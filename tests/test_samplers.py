@@ -10,7 +10,7 @@ from tests.standins import PAPER, PARITY, SMALL, random_model
 from tests.test_equations import NO, YES, gaussian_eps
 from updiff import diffusion
 from updiff.config import SAMPLER_NAMES
-from updiff.samplers import SAMPLERS, timesteps
+from updiff.samplers import SAMPLERS, Sampling, timesteps
 
 EXPECTED = load_file(PARITY / "expected.safetensors")
 COUNTS = [
@@ -63,6 +63,14 @@ def test_samplers_approach_the_gaussian_at_any_step_count(name):
         assert min(times) >= 0 and max(times) <= 999
         assert z.mean() == pytest.approx(0.5, abs=0.05), steps
         assert z.std() == pytest.approx(0.6, abs=0.025 + 1.2 / steps), steps
+
+
+def test_the_seed_chooses_the_noise_that_eq8_adds_on_the_way():
+    first, again, other = (
+        Sampling("ddpm", 20, 1, seed).run(gaussian_eps(0.5, 0.6), torch.zeros(1000))
+        for seed in (1, 1, 2)
+    )
+    assert torch.equal(first, again) and (first - other).std() > 0.5
 
 
 def test_dpm_plus_plus_is_of_second_order():
