@@ -29,19 +29,13 @@ class Network:
         return BaselineConfig(**shared | EVERY_SIZE[preset] | own)
 
 
+UNET_PAPER = {"widths": (64, 128, 256, 512, 1024)}
+UNET_SMALL = {"widths": (32, 64, 128, 192)}
 VQ_PAPER = {"widths": (128, 256, 512, 512), "codes": 8192}
 VQ_SMALL = {"widths": (32, 64), "codes": 512}
 NETWORKS = {
-    "unet": Network(
-        unet.UNet,
-        paper={"widths": (64, 128, 256, 512, 1024)},
-        small={"widths": (32, 64, 128, 192)},
-    ),
-    "unet++": Network(
-        unet.NestedUNet,
-        paper={"widths": (64, 128, 256, 512, 1024)},
-        small={"widths": (32, 64, 128, 192)},
-    ),
+    "unet": Network(unet.UNet, UNET_PAPER, UNET_SMALL),
+    "unet++": Network(unet.NestedUNet, UNET_PAPER, UNET_SMALL),
     "spade": Network(
         spade.SPADE,
         paper={"widths": (64, 128, 256, 512, 1024, 1024, 1024), "hidden": 128},
