@@ -81,7 +81,7 @@ def test_any_one_damaged_file_is_mended_or_refused(command, tmp_path, refused, o
 
 
 @pytest.mark.parametrize(
-    "options", ["--preset paper", pytest.param("--preset small --method unet", marks=FULL)]
+    "options", ["--preset small --method unet", pytest.param("--preset paper", marks=FULL)]
 )
 def test_the_weights_alone_are_kept_and_can_be_trained_on(command, tmp_path, refused, options):
     run, arguments = tmp_path / "run", command(f"{options} --steps 1")

@@ -172,7 +172,7 @@ def test_an_fp16_step_that_overflows_is_taken_again_or_ends_the_run(
 def test_a_view_is_encoded_when_it_is_first_used(command, tmp_path, monkeypatch):
     monkeypatch.setenv("UPDIFF_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(loop, "VALIDATION_EXAMPLES", 1)
-    options = "--preset small --stage diffusion --views 200 --steps"
+    options = "--preset small --stage diffusion --views 200 --save-every 1 --steps"
     main(command(f"{options} 2", "whole"))
     assert len(list(tmp_path.glob("cache/latents/*/*"))) <= 7  # two steps, one ahead, and one val
     main(command(f"{options} 1"))

@@ -126,7 +126,7 @@ class TrainState:
 
     def updates(self) -> int:
         """The steps that changed the weights. In fp16, one that overflows is skipped."""
-        return int(next(iter(self.optimizers[0].state.values()), {}).get("step", 0))
+        return next((int(x["step"]) for x in self.optimizers[0].state.values() if x), 0)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
