@@ -127,11 +127,12 @@ def test_bad_plans_are_explained(tiff, tmp_path):
     ):
         plan_of(tiff, write_plan(path, east=EAST + 9000))
     with pytest.raises(InputError, match="name the file's system"):
-        plan_of(tiff, write_plan(path, UTM))
+        plan_of(tiff, write_plan(path, UTM, east=EAST + 9000))
+    assert np.array_equal(plan_of(tiff, write_plan(path, UTM)), PLAN)
     with pytest.raises(InputError, match="needs a GeoTIFF"):
         plan_of(Image.fromarray(PHOTO), write_plan(path))
     for text, cause in (
-        ('{"type": "Point"}', "holds a Point"),
+        ('{"type": "Point"}', "not valid"),
         ("{", "not valid"),
         ("[]", "not valid"),
     ):

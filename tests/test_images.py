@@ -75,13 +75,12 @@ def test_a_stray_pixel_decides_nothing():
     layer = np.array(coloured(PLAN, (0, 0, 0, 255), (0, 0, 0, 0)))
     layer[(*np.argwhere(PLAN)[0], slice(3))] = 1
     assert np.array_equal(read_mask(Image.fromarray(layer)), PLAN)
-    opaque = np.array(coloured(~PLAN, (255,) * 4, (0, 0, 0, 255)))
-    opaque[(*np.argwhere(PLAN)[0], 3)] = 0
-    assert np.array_equal(read_mask(Image.fromarray(opaque)), ~PLAN)
+    opaque = np.array(coloured(PLAN, (255,) * 4, (0, 0, 0, 255)))
+    opaque[(*np.argwhere(~PLAN)[0], 3)] = 0
+    assert np.array_equal(read_mask(Image.fromarray(opaque)), PLAN)
     labels = PLAN.astype(np.uint8)
-    labels[0, 0] = 255
-    with pytest.raises(InputError, match="other shades"):
-        read_mask(Image.fromarray(labels))
+    labels[*np.argwhere(PLAN)[0]] = 255
+    assert np.array_equal(read_mask(Image.fromarray(labels)), PLAN)
     reflectance = PHOTO[..., 0] / np.float32(255)
     reflectance[0, 0] = 1.3
     assert np.array_equal(read_photo(Image.fromarray(reflectance))[1:, :, 0], PHOTO[1:, :, 0])
@@ -112,8 +111,12 @@ def test_16_bit_colour_of_any_range(tmp_path, monkeypatch, name, options):
         read_photo(path)
 
 
-def test_a_map_may_be_all_change():
-    assert read_mask(Image.new("L", (9, 9), 255)).all()
+def test_a_white_sheet_is_all_change_or_none_as_the_option_says():
+    sheet = Image.new("L", (9, 9), 255)
+    with pytest.raises(InputError, match="either way round.*--background"):
+        read_mask(sheet)
+    assert read_mask(sheet, "black").all() and not read_mask(sheet, "white").any()
+    assert read_mask(Image.new("L", (9, 9), 1)).all()
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,7 @@ def test_a_map_may_be_all_change():
         Image.fromarray(PHOTO),
         Image.fromarray(PHOTO // 8),
         Image.fromarray(np.random.default_rng(0).integers(0, 256, (99, 99), np.uint8)),
-        coloured(PLAN, (255, 255, 0), (255, 255, 255)),
+        Image.fromarray(np.dstack([PHOTO, np.tri(150, 203, 99, np.uint8) * 255])),
         coloured(PLAN, (253, 231, 37), (68, 1, 84)).point(lambda value: value + 20),
     ],
 )

@@ -25,10 +25,17 @@ def parser() -> Parser:
     add = parser.add_argument
     add("--model", type=Path, help="a model folder (default: the bundled one)")
     add("--pre", type=Path, metavar="IMAGE", help="the site today: an image or a GeoTIFF")
-    add("--change", type=Path, metavar="MAP", help="the plan: marks on black, GeoTIFF or GeoJSON")
+    add("--change", type=Path, metavar="MAP", help="buildings, or a whole plan: a mask or vectors")
     for name, meaning in LAYERS.items():
         add(f"--{name}", type=Path, metavar="MAP", help=meaning)
     add("--roof", metavar="COLOUR", help="of new roofs, as in CSS (default: the seed chooses)")
+    add("--kind", metavar="FIELD", help="the attribute with the kinds; 'building' if all are")
+    add("--where", metavar="SQL", help='use only some features, as in "phase <= 2"')
+    add(
+        "--background",
+        choices=("black", "white", "transparent"),
+        help="of a mask that could be read either way round",
+    )
     add("--data", type=Path, metavar="ROOT", help="predict every scene of a data set instead")
     add("--split", default="test", help="of --data (default: test)")
     add("--out", type=Path, help="the image to write; for --data, a folder")
@@ -46,7 +53,7 @@ def parser() -> Parser:
         metavar="PX",
         help="how far from the plan --keep may change a pixel (default: the model's reach)",
     )
-    add("--pixel-size", type=float, metavar="M", help="of --pre, in metres (default: the model's)")
+    add("--pixel-size", type=float, metavar="M", help="in metres (default: the file's or model's)")
     add("--serve", action="store_true", help="start the drawing page")
     add("--port", type=number(int, 0), default=8765, help="of the page; 0 takes any that is free")
     parser.add_hardware()
@@ -54,7 +61,9 @@ def parser() -> Parser:
 
 
 def check(args: argparse.Namespace) -> None:
-    planned = any(getattr(args, name) for name in ("change", "roof", *LAYERS))
+    planned = any(
+        getattr(args, name) for name in ("change", "roof", "kind", "where", "background", *LAYERS)
+    )
     if args.data and (args.pre or planned or args.serve):
         raise InputError("--data goes without --pre, --serve and a plan such as --change")
     if not args.serve and bool(args.pre) != planned:
@@ -83,7 +92,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for job in source(args, load):
             predictor = load()
             how = predictor.sampling(job.seed, args.steps, args.sampler, args.guidance)
-            site, plan = predictor.open(job.site, job.plan, args.pixel_size)
-            with job.output(site) as canvas, jobs.progress_bar(job.title) as progress:
+            recipe = jobs.recipe(args, predictor, how)
+            with job.output(recipe) as canvas, jobs.progress_bar(job.title) as progress:
                 how = how._replace(progress=progress)
-                predictor.render(site, plan, canvas, how, args.keep, args.margin)  # Eq. 8
+                predictor.render(job.site, job.plan, canvas, how, args.keep, args.margin)  # Eq. 8

@@ -7,15 +7,18 @@ LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def value_range(values: np.ndarray) -> tuple[float, float]:
-    """The values that stand for black and white: the type's own, or a sensor's usual spread."""
-    dark, bright = np.percentile(values, (100 - BRIGHT, BRIGHT))
-    if values.dtype.kind == "f" and dark > -0.1 and bright <= 2:  # reflectance may pass 1
-        return 0, 1
-    if dark >= 0 and bright <= 255:
+    """The values that stand for black and white. No gain changes the picture that they give."""
+    values = values[np.isfinite(values)]
+    sample = values[:: values.size // 2**20 | 1].astype(np.float64)
+    if not sample.size:
         return 0, 255
-    if dark >= 0 and bright <= 65535 and (bright >= 2**14 or not (values % 257).any()):
-        return 0, 65535
-    return dark, max(bright, dark + 1)
+    dark, bright = np.percentile(sample, (100 - BRIGHT, BRIGHT))
+    for white in (255, 1, 255 * 257, 255 * 256):  # an 8-bit picture in a deeper type is left as is
+        levels = sample * (255 / white)
+        whole = (abs(levels - levels.round()) < 1e-3).mean() > 0.99
+        if whole and dark >= 0 and white / 255 < bright <= white:
+            return 0, white
+    return (dark, bright) if bright > dark else (dark - 1, dark + 1)
 
 
 def to_bytes(values: np.ndarray, black: float, white: float) -> np.ndarray:

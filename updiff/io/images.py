@@ -1,7 +1,6 @@
 """Opening and saving plain image files, whatever they show."""
 
-import importlib.util
-import math
+import io
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,16 +8,17 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, TiffImagePlugin
+from PIL import Image, ImageOps, PngImagePlugin
 
 from updiff.common.files import atomic
 from updiff.errors import InputError
+from updiff.io.brightness import BRIGHT
 
 Source = str | Path | IO[bytes] | Image.Image
 
 MAX_PIXELS = 8192 * 8192
-TIFF, GEOJSON = (".tif", ".tiff"), (".geojson", ".json")
-ORIENTATION = 0x0112  # the EXIF tag
+TIFF = (".tif", ".tiff")
+DESCRIPTION, ORIENTATION = 0x010E, 0x0112  # EXIF tags
 
 
 def has_suffix(source: Source, suffixes: tuple[str, ...]) -> bool:
@@ -62,45 +62,23 @@ def opened(source: Source) -> Iterator[Image.Image]:
         raise InputError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
 
 
-def upright(source: Source, percentile: float = 100) -> Image.Image:
-    """The image, turned as its EXIF says. Its brightness is judged at `percentile`."""
-    try:
-        with opened(source) as stored:
-            wide = stored.mode.startswith("RGB") and ";16" in str(getattr(stored, "tile", ""))
-            orientation = stored.getexif().get(ORIENTATION, 1)
-            image = ImageOps.exif_transpose(stored)
-    except UnknownFormat:
-        if not is_tiff(source):
-            raise
-        return read_bands(source, 1, "truncated, or a TIFF with bands of over 8 bits")
-    # Pillow keeps only the high byte of 16-bit colour, which is next to nothing of a sensor's.
-    if wide and np.percentile(np.asarray(image)[..., :3], percentile) < 64:
-        return read_bands(source, orientation, "16-bit colour of a sensor's range")
-    return image
+def has_deep_colour(image: Image.Image) -> bool:
+    """Whether this is 16-bit colour, of which Pillow keeps only the high byte."""
+    return image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
 
 
-def is_tiff(source: Source) -> bool:
-    if not isinstance(source, str | Path):
-        return False
-    with Path(source).open("rb") as file:
-        return file.read(4) in TiffImagePlugin.PREFIXES
-
-
-def read_bands(source: Source, orientation: int, kind: str) -> Image.Image:
-    """Colour of over 8 bits, which Pillow has no mode for, read as a GeoTIFF's is."""
-    path = Path(name_of(source, ""))
-    if not (path.is_file() and importlib.util.find_spec("rasterio")):
+def upright(source: Source) -> Image.Image:
+    """The image, turned as its EXIF says."""
+    with opened(source) as stored:
+        deep = has_deep_colour(stored)
+        image = ImageOps.exif_transpose(stored)
+        image.format = stored.format
+    if deep and np.percentile(np.asarray(image)[..., :3], BRIGHT) < 64:
         raise InputError(
-            f'{name_of(source)}: {kind}; that needs a path, and pip install ".[planner]"'
+            f"{name_of(source)}: 16-bit colour of a sensor's range; that needs a path, no EXIF "
+            'rotation, and pip install ".[planner]"'
         )
-    from updiff.io.rasters import Raster  # rasterio is optional
-
-    raster = Raster(path)
-    if math.prod(raster.shape) > MAX_PIXELS:
-        raise too_large(path)
-    image = Image.fromarray(raster.photo((slice(0, raster.shape[0]), slice(0, raster.shape[1]))))
-    image.getexif()[ORIENTATION] = orientation
-    return ImageOps.exif_transpose(image)
+    return image
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -123,10 +101,28 @@ def check_format(path: Path) -> None:
         raise InputError(f"{path}: name the output as an image, such as .png, .jpg or .tif")
 
 
-def save(image: Image.Image, path: Path) -> None:
+def remove_sidecars(path: Path, *endings: str) -> None:
+    """Remove what a GIS derived from the file that was here, and would show in this one's place."""
+    for ending in (".ovr", ".ovr.aux.xml", ".aux", ".msk", ".msk.ovr", *endings):
+        path.with_name(path.name + ending).unlink(missing_ok=True)
+
+
+def save(image: Image.Image, path: Path, description: str = "") -> None:
+    """`description`, in ASCII, goes into the file's metadata."""
     check_format(path)
+    kind = Image.registered_extensions()[path.suffix.lower()]
+    if image.mode == "RGBA" and kind not in ("PNG", "TIFF", "WEBP"):
+        image = image.convert("RGB")
+    exif, text = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[DESCRIPTION] = description
+    text.add_text("Description", description)
+    metadata = {"exif": exif, "pnginfo": text} if description else {}
+    # Through memory, because Pillow's encoders miss a last write that a full disk cuts short.
+    encoded = io.BytesIO()
     with atomic(path) as scratch:
         try:
-            image.save(scratch, compress_level=1, quality=95)
+            image.save(encoded, kind, compress_level=1, quality=95, **metadata)
         except ValueError as error:  # such as a size that the format cannot hold
             raise OSError(error) from error
+        scratch.write_bytes(encoded.getbuffer())
+    remove_sidecars(path)

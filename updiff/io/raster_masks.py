@@ -1,51 +1,47 @@
-"""A georeferenced mask on any grid, brought onto its site's."""
+"""A mask of any size and on any grid, as the outlines of its marks."""
 
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
-from PIL import Image
-from rasterio import warp
-from rasterio.vrt import WarpedVRT
+import shapely
+from rasterio import Affine, features
 
-from updiff.common.pixels import Box, spans
-from updiff.common.plan import Plan, PlanReader
-from updiff.io import brightness, masks
-from updiff.io.extents import corners, extent, missed, overlapping
-from updiff.io.rasters import Raster, gdal, open_tiff, thinned, window_of
+from updiff.errors import InputError
+from updiff.io import images
+from updiff.io.drawings import BLOCK, Drawing
+from updiff.io.layers import Layer
+from updiff.io.masks import marked_blocks
+from updiff.io.placing import Ground, moved
+from updiff.io.rasters import gdal
+from updiff.io.shapes import MAX_SHAPES, Shape, shapes_plan
+from updiff.io.site import Site
 
 
-def raster_plan(path: Path, site: Raster) -> PlanReader:
-    source, grid = open_tiff(path), site.dataset
+def outlines(drawing: Drawing, background: str) -> np.ndarray:
+    """In pixels."""
+    found = []
+    for (rows, columns), marks in marked_blocks(drawing, background):
+        if marks.any():
+            at = Affine.translation(columns.start, rows.start)
+            with gdal(drawing.name):
+                traced = features.shapes(marks.astype(np.uint8), marks.copy(), transform=at)
+                found += [shapely.geometry.shape(outline) for outline, _ in traced]
+        if len(found) > MAX_SHAPES:
+            raise InputError(f"{drawing.name}: has more than the limit of {MAX_SHAPES:,} marks")
+    pieces = np.array(found, object)
+    cut = (shapely.bounds(pieces).reshape(-1, 4) % BLOCK == 0).any(axis=1)
+    return np.concatenate([pieces[~cut], shapely.get_parts(shapely.union_all(pieces[cut]))])
 
-    coloured = source.count in (2, 3, 4) and source.dtypes[0] == "uint8"
 
-    def picture(values: np.ndarray) -> Image.Image:
-        return Image.fromarray(np.moveaxis(values, 0, -1))
-
-    layer = coloured and masks.is_layer(picture(thinned(source, source.indexes).filled(0)))
-
-    def ink(dataset: Any, box: Box) -> np.ndarray:
-        with gdal(path):
-            values = dataset.read(window=window_of(box), masked=True).filled(0)
-        if source.colorinterp[0].name == "palette":
-            table = source.colormap(1)
-            return (np.array([table[i][:3] for i in range(len(table))]) @ brightness.LUMA)[
-                values[0]
-            ]
-        return masks.ink(picture(values), layer) if coloured else np.nan_to_num(values.max(axis=0))
-
-    # One threshold for all windows, from the block with the strongest mark.
-    down, across = (spans(side, 4096, 0) for side in source.shape)
-    peaks = [(float(ink(source, (r, c)).max()), (r, c)) for r in down for c in across]
-    peak, strongest = max(peaks, key=lambda found: found[0])
-    masks.marked(ink(source, strongest), str(path))
-    with gdal(path):
-        aligned = WarpedVRT(
-            source, crs=grid.crs, transform=grid.transform, width=grid.width, height=grid.height
-        )
-        bounds = extent(corners(source))
-        nearby = np.array(warp.transform_bounds(grid.crs, source.crs, *extent(corners(grid))))
-    if not overlapping(bounds, nearby):
-        raise missed(path, source.crs, bounds, site)
-    return lambda box: Plan.of_buildings(ink(aligned, box) > max(peak, 0) / 2)
+def raster_plan(drawing: Drawing, background: str, kind: str, site: Site) -> Layer:
+    ground, raster = Ground(site), drawing.raster
+    if raster and raster.placed and ground.placed and (ground.crs or not raster.crs):
+        crs, grid = raster.crs, raster.dataset.transform
+    else:
+        images.check_same_size([(site.name, site.shape), (drawing.name, drawing.shape)])
+        crs, grid = None, ground.grid
+    sheet = moved(shapely.box(0, 0, *drawing.shape[::-1]), grid)
+    if not ground.outline.intersects(ground.place(np.array([sheet]), crs, drawing.name)[0]):
+        raise ground.missed(drawing.name, crs, sheet.bounds)
+    shapes = [Shape(mark, kind, crs=crs) for mark in moved(outlines(drawing, background), grid)]
+    return replace(shapes_plan(shapes, site, drawing.name), kinds=[kind])

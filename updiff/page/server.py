@@ -137,8 +137,8 @@ class Handler(BaseHTTPRequestHandler):
                 raise InputError(str(error).removeprefix(f"{path}: ")) from error
         return as_json(self.server.studio.describe())
 
-    def read_plan(self, body: bytes) -> np.ndarray:
-        plan = read_mask(io.BytesIO(body))
+    def read_plan(self, body: bytes, background: str | None = None) -> np.ndarray:
+        plan = read_mask(io.BytesIO(body), background)
         images.check_same_size(
             [("the site", self.server.studio.site.shape), ("the plan", plan.shape)]
         )
@@ -155,7 +155,7 @@ class Handler(BaseHTTPRequestHandler):
                 HTTPStatus.CONFLICT, "another site has been opened since; reload the page"
             )
         alternative = int(parsed(int, query.get("alternative", "0")))
-        return as_png(studio.generate(self.read_plan(body), alternative))
+        return as_png(studio.generate(self.read_plan(body, "black"), alternative))
 
     def log_message(self, format: str, *args: object) -> None:
         pass  # the page asks for its progress several times a second

@@ -32,8 +32,9 @@ class Studio:
         site = open_site(path, pixel_size)
         if max(site.shape) > MAX_SIDE:
             raise InputError(f"{path}: the page takes up to {MAX_SIDE} px on a side; crop the site")
-        photo, filled = site.photo(site.whole), site.filled(site.whole)  # the file may go
-        site = replace(site, photo=photo.__getitem__, filled=filled.__getitem__, raster=None)
+        held = site.picture()  # the file may go
+        photo, alpha = held.before, None if held.alpha is None else held.alpha.__getitem__
+        site = replace(site, photo=photo.__getitem__, alpha=alpha, raster=None)
         self.scale = scale_of(site, self.predictor.config)
         self.site, self.photo, self.name = site, photo, secrets.token_hex(8)
         self.metres = float(self.scale[1]) * self.predictor.config.pixel_size
