@@ -35,7 +35,7 @@ def files(tmp_path, small_folder):
 
 @pytest.mark.parametrize("size", [(1, 1), (20, 300), (128, 128), (131, 257)])
 def test_any_size_comes_back_at_that_size(either, size):
-    result = either.predict(*site(*size))
+    result = either.predict(*site(*size), background="black")
     assert (result.size, result.mode) == (size[::-1], "RGB")
 
 
@@ -160,12 +160,12 @@ def test_bad_input_gets_one_line_and_no_output(files, dataset, tmp_path, refused
 
 
 def test_a_full_disk_keeps_the_earlier_output(files, tmp_path, refused, monkeypatch):
-    def full(image, path, **options):
-        path.write_bytes(b"half")
+    def full(path, content):
+        path.write_text("half")
         raise OSError(28, "No space left on device")
 
     (tmp_path / "out.png").write_bytes(b"earlier")
-    monkeypatch.setattr(Image.Image, "save", full)
+    monkeypatch.setattr(type(tmp_path), "write_bytes", full)
     assert "out.png: cannot be written (No space" in refused(
         main, *files, "--out", tmp_path / "out.png"
     )

@@ -15,6 +15,7 @@ def parser() -> Parser:
     add("--pred", type=Path, nargs="+", required=True, metavar="DIR", help="of <stem>.png files")
     add("--out", type=Path, required=True, metavar="REPORT", help="a folder for the results")
     add("--judge", type=Path, metavar="MODEL", help="from --method dminet (default: the bundled)")
+    add("--pixel-size", type=float, metavar="M", help="in metres, where the files do not say")
     add("--lpips", choices=("vgg", "alex"), default="vgg", help="LPIPS's trunk (default: vgg)")
     add("--inception", type=Path, metavar="FILE", help="FID's weights (default: download them)")
     add("--diversity", action="store_true", help="also the mean LPIPS between the folders")
@@ -31,4 +32,5 @@ def main(argv: Sequence[str] | None = None) -> None:
         dtype = pick_dtype(device, args.precision)
         reuse_freed_memory()
         later = partial(scorer.Scorer, args.judge, args.lpips, args.inception, device, dtype)
-        print(report.evaluate(args.data, args.split, args.pred, args.out, later, args.diversity))
+        where = args.data, args.split, args.pred, args.out
+        print(report.evaluate(*where, later, args.diversity, args.pixel_size))

@@ -56,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
         from updiff.common.ranks import Ranks
         from updiff.methods import stages
-        from updiff.training.run import Options, Run, read_splits
+        from updiff.training.run import Options, Run, at_scale, read_splits
 
         # `Trainer.fit` minimises each stage's loss. The denoiser's, Eq. 7, is in `UPDiff.loss`.
         options = Options(**given(args))
@@ -65,7 +65,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         dtype, ranks = pick_dtype(device, args.precision), Ranks.from_environment(device)
         reuse_freed_memory()
         with ranks.connected():
-            run = Run(options, method.config(options), read_splits(options, ranks), ranks, dtype)
+            config, splits = method.config(options), read_splits(options, ranks)
+            run = Run(options, at_scale(config, splits, options), splits, ranks, dtype)
             with run.folder(method.start):
                 for stage in chosen:
                     checkpoint = run.checkpoint(stage.part)  # its clock starts here

@@ -81,13 +81,19 @@ def evaluate(
     out: Path,
     make_scorer: Callable[[], Scorer],
     diversity: bool,
+    pixel_size: float | None = None,
 ) -> str:
     """Write the report into `out`, and return its tables."""
     scenes = datasets.find_scenes(root, split)
     predictions = find_predictions(folders, scenes)
     if diversity and len(folders) < 2:
         raise InputError("--diversity needs two --pred folders or more, one for each seed")
+    metres = datasets.pixel_size(scenes, pixel_size)
     scorer, spreads = make_scorer(), []
+    if metres:
+        datasets.check_scale(scenes, metres, scorer.scale, "the --judge")
+    elif scorer.scale.raw_scene and not scorer.scale.is_raw_scene(scenes[0].shape):
+        raise InputError(f"{root}: these are not the judge's whole scenes; give --pixel-size")
     busiest: list[tuple[float, list[np.ndarray], list[np.ndarray]]] = []
     for scene in tqdm(scenes, "scoring", unit="scene", delay=1):
         plan, pictures = scorer.read(scene, {k: v[scene.stem] for k, v in predictions.items()})

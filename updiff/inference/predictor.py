@@ -24,7 +24,7 @@ from updiff.inference.region import Region
 from updiff.inference.windows import Window, scale_of, split
 from updiff.io.images import Source
 from updiff.io.plans import PlanSources, open_plan
-from updiff.io.site import Canvas, Picture, Site, open_site
+from updiff.io.site import Canvas, Site, open_site
 from updiff.model import UPDiff
 from updiff.samplers import Sampling
 
@@ -89,7 +89,7 @@ class Predictor:
         how = self.sampling(seed, steps, sampler, guidance)
         how = how._replace(progress=progress) if progress else how
         site, reader = self.open(pre, PlanSources(change, **plan), pixel_size)
-        picture = Picture(site.photo(site.whole))
+        picture = site.picture()
         self.render(site, reader, picture, how, keep, margin, noise)
         return Image.fromarray(picture.pixels)
 
@@ -97,8 +97,8 @@ class Predictor:
         self, photo: Source, plan: PlanSources, metres: float | None
     ) -> tuple[Site, PlanReader]:
         site = open_site(photo, metres)
-        scale_of(site, self.config)  # a site that cannot be used is refused before its plan
-        return site, open_plan(plan, site)
+        scale = scale_of(site, self.config)  # a site that cannot be used is refused before its plan
+        return site, open_plan(plan, site, scale.max() * self.config.pixel_size)
 
     @torch.inference_mode()
     def render(

@@ -40,6 +40,9 @@ def start_from_stable_diffusion(run: Run) -> None:
         if read_config(Path(source)).tile != run.config.tile:
             raise InputError(f"{source}: was converted for the other --dataset")
         shutil.copytree(source, scratch, ignore=shutil.ignore_patterns("training"))
+        converted = Manifest.read(scratch, "updiff")
+        scale = {name: getattr(run.config, name) for name in ("pixel_size", "raw_scene")}
+        replace(converted, model=converted.model | scale).write(scratch)
     else:
         run.ranks.say(f"Converting {source}")
         convert(source, scratch, cast(Config, run.config), seed=run.options.seed)

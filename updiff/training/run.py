@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -102,10 +102,26 @@ def read_splits(options: Options, ranks: Ranks) -> list[list[datasets.Scene]]:
     except datasets.NoSuchSplit:
         ranks.say(f"{root} has no val split, so there will be no validation or previews")
     scenes = [scene for split in splits for scene in split]
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(min(16, datasets.in_memory(scenes) // 4 + 1)) as pool:
         list(pool.map(lambda index: len(scenes[index].read()), ranks.share(range(len(scenes)))))
     ranks.wait()
     return splits
+
+
+def at_scale(config: Settings, splits: list[list[datasets.Scene]], options: Options) -> Settings:
+    """`config`, with the pixel size that it will learn from these scenes."""
+    if not (scenes := [scene for split in splits for scene in split]):
+        return config
+    metres = datasets.pixel_size(scenes, options.pixel_size)
+    if not metres and config.raw_scene and scenes[0].shape == (config.tile, config.tile):
+        raise InputError(f"{scenes[0].site}: may be cut from a scene or shrunk; give --pixel-size")
+    metres = metres or datasets.PUBLISHED
+    if options.preset != "planner":  # which builds on networks that have their scale already
+        raw = config.raw_scene if config.is_raw_scene(scenes[0].shape) else None
+        config = replace(config, raw_scene=raw)
+        config = replace(config, pixel_size=datasets.as_seen(scenes[0], metres, config))
+    datasets.check_scale(scenes, metres, config, "this model")
+    return config
 
 
 @contextmanager

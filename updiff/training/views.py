@@ -8,8 +8,7 @@ from PIL import Image, ImageFilter
 
 from updiff.common.pixels import pad, resize
 from updiff.config import Settings
-from updiff.io.datasets import Scene
-from updiff.io.masks import read_mask
+from updiff.io.datasets import Scene, in_memory
 
 Pixels = tuple[np.ndarray, np.ndarray, np.ndarray]  # the site, the later image, the plan's mask
 
@@ -100,12 +99,12 @@ class Palette:
 class Views:
     """Squares of the scenes at their own resolution, mostly where something was built."""
 
-    def __init__(self, scenes: list[Scene], in_memory: int = 512) -> None:
+    def __init__(self, scenes: list[Scene]) -> None:
         self.scenes = scenes
-        self.read = lru_cache(in_memory)(lambda index: at_least(scenes[index].read(), VIEW))
+        self.read = lru_cache(in_memory(scenes))(lambda n: at_least(scenes[n].read(), VIEW))
         self.palette = cache(lambda index: Palette.of(self.read(index)))
         # The power evens the odds between scenes with a few houses and with whole suburbs.
-        odds = np.array([read_mask(scene.plan).sum() for scene in scenes]) ** 0.75
+        odds = np.array([scene.label().sum() for scene in scenes]) ** 0.75
         self.odds = odds / odds.sum() if odds.any() else None
 
     def locate(self, on_change: float, size: int, rng: np.random.Generator) -> tuple[int, int, int]:
