@@ -118,6 +118,16 @@ def test_no_building_is_guessed_out_of_something_else(read, shape, attributes, r
         read((HOUSE, {}), (shape, attributes))
 
 
+@pytest.mark.parametrize("damage", [('"Feature"', '"feature "'), ("620025.0", "null")])
+def test_a_feature_that_gdal_passes_over_is_not_lost(site, tmp_path, damage):
+    path = geojson(tmp_path / "a.geojson", (HOUSE, {}), (SHED, {}), (shapely.Polygon(), {}))
+    assert open_plan(PlanSources(path), site).notes == ["1 feature with no shape"]
+    path.write_text(path.read_text().replace(*damage, 1))
+    with pytest.raises(InputError, match="unreadable feature"):
+        open_plan(PlanSources(path), site)
+    assert not open_plan(PlanSources(geojson(path)), site)(site.whole).masks["building"].any()
+
+
 def test_the_options_that_settle_it(read):
     features = (HOUSE, {"Use": "house"}), (SHED, {"Use": "park"})
     assert read(*features, kind="USE").masks["clear"].sum() == 400

@@ -42,6 +42,13 @@ def in_words(kind: str, areas: np.ndarray) -> str:
     return counted(len(areas), kind) + largest
 
 
+def empty(kind: str, notes: list[str]) -> Layer:
+    def read(box: Box) -> Plan:
+        return Plan({kind: np.zeros([span.stop - span.start for span in box], bool)})
+
+    return Layer(read, [kind], [in_words(kind, np.zeros(0))], notes)
+
+
 def roof_colour(text: str, name: str = "roof") -> np.ndarray:
     """As RGBA bytes."""
     try:

@@ -1,7 +1,5 @@
 """A mask of any size and on any grid, as the outlines of its marks."""
 
-from dataclasses import replace
-
 import numpy as np
 import shapely
 from rasterio import Affine, features
@@ -9,7 +7,7 @@ from rasterio import Affine, features
 from updiff.errors import InputError
 from updiff.io import images
 from updiff.io.drawings import BLOCK, Drawing
-from updiff.io.layers import Layer
+from updiff.io.layers import Layer, empty
 from updiff.io.masks import marked_blocks
 from updiff.io.placing import Ground, moved
 from updiff.io.rasters import gdal
@@ -44,4 +42,4 @@ def raster_plan(drawing: Drawing, background: str, kind: str, site: Site) -> Lay
     if not ground.outline.intersects(ground.place(np.array([sheet]), crs, drawing.name)[0]):
         raise ground.missed(drawing.name, crs, sheet.bounds)
     shapes = [Shape(mark, kind, crs=crs) for mark in moved(outlines(drawing, background), grid)]
-    return replace(shapes_plan(shapes, site, drawing.name), kinds=[kind])
+    return shapes_plan(shapes, site, drawing.name) if shapes else empty(kind, [])

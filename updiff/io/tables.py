@@ -16,10 +16,13 @@ from rasterio.crs import CRS
 
 from updiff.errors import InputError
 from updiff.io import offline
+from updiff.io.layers import counted
 from updiff.io.rasters import gdal, one_line
 from updiff.io.shapes import MAX_SHAPES
 
 MAX_BYTES = 256 * 2**20
+JSON_SHAPE = re.compile(rb'"geometry"\s*:\s*\{')
+JSON_EMPTY = re.compile(rb'"(?:coordinates|geometries)"\s*:\s*\[[\s\[]*\]')
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Table:
         """Those of one feature that have a value, as text."""
         values = ((field, column[index]) for field, column in self.fields.items())
         texts = ((k, str(v).strip()) for k, v in values if v is not None)
-        return {field: text for field, text in texts if text not in ("", "nan")}
+        return {field: text for field, text in texts if text.lower() not in ("", "nan")}
 
 
 @contextmanager
@@ -97,11 +100,13 @@ def read_tables(path: Path, where: str | None) -> list[Table]:
         if not layers:
             raise InputError(f"{path}: has no layer of shapes")
         tables = [read_table(path, layer, where) for layer in layers]
-    # GDAL passes over a shape that it cannot read, with a warning or with none.
-    shapes = np.concatenate([table.geometry for table in tables])
-    blank = shapely.is_missing(shapes) | shapely.is_empty(shapes)
-    if blank.any() and (blank.all() or warned):
-        raise InputError(
-            f"{path}: not valid as a plan ({blank.sum()} of its shapes are unreadable)"
-        )
+    # GDAL passes over a shape that it cannot read, in GeoJSON without even a warning.
+    points = shapely.get_num_coordinates(np.concatenate([table.geometry for table in tables]))
+    lost = (points == 0).sum() if warned or not points.any() else 0
+    if path.suffix.lower().endswith("json"):
+        text = path.read_bytes()
+        written = len(JSON_SHAPE.findall(text)) - len(JSON_EMPTY.findall(text))
+        lost = max(lost, written - np.count_nonzero(points))
+    if lost:
+        raise InputError(f"{path}: not valid as a plan ({counted(lost, 'unreadable feature')})")
     return tables

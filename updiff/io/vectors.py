@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 from updiff.config import KINDS
 from updiff.errors import InputError
 from updiff.io.kinds import OTHER, kind_named, kinds_in, tagged
-from updiff.io.layers import Layer, counted
+from updiff.io.layers import Layer, counted, empty
 from updiff.io.placing import Ground
 from updiff.io.shapes import Shape, shapes_plan
 from updiff.io.site import Site
@@ -68,7 +68,7 @@ class Reading:
 
     def width(self, attributes: dict[str, str]) -> float | None:
         text = attributes.get("width", "0")
-        number = re.fullmatch(r"(\d+(?:\.\d+|,\d\d?)?) ?m?", text, re.IGNORECASE)
+        number = re.fullmatch(r"(\d+(?:\.\d+|,\d\d?)?(?:e[+-]?\d+)?) ?m?", text, re.IGNORECASE)
         if not number or (metres := float(number[1].replace(",", "."))) > MAX_WIDTH:
             raise InputError(f"{self.path}: the width {text!r} is not metres, up to {MAX_WIDTH}")
         return metres or None
@@ -149,4 +149,4 @@ def vector_plan(tables: list[Table], reading: Reading, site: Site) -> Layer:
     notes += [f"{counted(blank, 'feature')} with no shape"] * bool(blank)
     notes += [f"--where leaves out {counted(dropped, 'feature')}"] * bool(dropped)
     layer = shapes_plan(shapes, site, str(path))
-    return replace(layer, kinds=layer.kinds or [reading.option], notes=layer.notes + notes)
+    return replace(layer, notes=layer.notes + notes) if shapes else empty(reading.option, notes)
