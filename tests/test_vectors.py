@@ -74,7 +74,7 @@ def test_any_format_gives_the_same_footprints(site, tmp_path, suffix):
     "tags",
     [
         [{"Kind": kind} for kind in ("House", "ROAD", "tree", "Ponds", "site boundary")],
-        [{"building": "yes"}, {"highway": "residential"}, {"natural": "tree"},
+        [{"building": "yes"}, {"highway": "residential"}, {"other_tags": '"natural"=>"tree"'},
          {"natural": "water"}, {"kind": "boundary"}],
         [{"Layer": name} for name in ("0", "New_Roads", "TREES", "water", "RedLine")],
     ],
@@ -126,6 +126,13 @@ def test_a_feature_that_gdal_passes_over_is_not_lost(site, tmp_path, damage):
     with pytest.raises(InputError, match="unreadable feature"):
         open_plan(PlanSources(path), site)
     assert not open_plan(PlanSources(geojson(path)), site)(site.whole).masks["building"].any()
+
+
+def test_a_shapefile_that_is_cut_short_is_refused(site, tmp_path):
+    path = layer(tmp_path / "a.shp", [HOUSE, SHED])
+    path.write_bytes(path.read_bytes()[:-50])
+    with pytest.raises(InputError, match="truncated"):
+        open_plan(PlanSources(path), site)
 
 
 def test_the_options_that_settle_it(read):

@@ -46,11 +46,8 @@ def kind_named(text: str) -> str | None:
 
 def tagged(attributes: Mapping[str, str]) -> tuple[str, str] | None:
     """The kind that OpenStreetMap's tags give, and the tag."""
-    tags = dict(re.findall(r'"(\w+)"=>"([^"]*)"', attributes.get("other_tags", ""))) | {
-        **attributes
-    }
     for key in TAGS:
-        if (value := tags.get(key, "no")).casefold() not in ("no", "false", "0"):
+        if (value := attributes.get(key, "no")).casefold() not in ("no", "false", "0"):
             # Land that is residential is not a roof.
             kind = WORDS.get(key) or kind_named(value.removesuffix("_row").removeprefix("swimming"))
             known = kind and (kind != "building" or key == "building")

@@ -54,7 +54,7 @@ def marks(strength: np.ndarray, drawing: Drawing) -> np.ndarray:
     found = strength > np.where(paler > 0, paler, peak) / 2
     rest, _ = ndimage.label(~found)
     found |= ~np.isin(rest, rest[~some])  # a fill inside an outline
-    if patches(np.where(found, 0, strength), 5, evenness=0.6).any():
+    if patches(np.where(found, 0, strength), 5, evenness=0.3).any():
         raise not_a_mask(drawing.name, "this has faint marks that its soft edges would hide")
     return found
 

@@ -21,6 +21,7 @@ from updiff.io.rasters import gdal, one_line
 from updiff.io.shapes import MAX_SHAPES
 
 MAX_BYTES = 256 * 2**20
+OSM_TAG = re.compile(r'"(\w+)"=>"([^"]*)"')
 JSON_SHAPE = re.compile(rb'"geometry"\s*:\s*\{')
 JSON_EMPTY = re.compile(rb'"(?:coordinates|geometries)"\s*:\s*\[[\s\[]*\]')
 
@@ -40,7 +41,8 @@ class Table:
         """Those of one feature that have a value, as text."""
         values = ((field, column[index]) for field, column in self.fields.items())
         texts = ((k, str(v).strip()) for k, v in values if v is not None)
-        return {field: text for field, text in texts if text.lower() not in ("", "nan")}
+        found = {field: text for field, text in texts if text.lower() not in ("", "nan")}
+        return dict(OSM_TAG.findall(found.pop("other_tags", ""))) | found
 
 
 @contextmanager
@@ -95,6 +97,10 @@ def read_tables(path: Path, where: str | None) -> list[Table]:
         raise InputError(f"{path}: No such file or directory")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    if path.suffix.lower() == ".shp":  # GDAL reads what is cut off as features with no shape
+        with path.open("rb") as file:
+            if 2 * int.from_bytes(file.read(28)[24:]) > path.stat().st_size:
+                raise InputError(f"{path}: truncated")
     with ogr(path) as warned:
         layers = [name for name, form in pyogrio.list_layers(path.absolute()) if form]
         if not layers:
