@@ -183,6 +183,11 @@ def test_other_researchers_sets(tmp_path, members, changed, same):
         assert np.array_equal(scene.read()[2], plans[scene.stem])
 
 
+def test_a_label_that_is_nearly_all_white_is_change(tmp_path):
+    write_pair(tmp_path / "test", np.where(PLAN, 254, 255).astype(np.uint8)[None])
+    assert datasets.find_scenes(tmp_path, "test")[0].read()[2].all()
+
+
 def test_one_huge_pair_is_cut_into_splits_within_a_budget(tmp_path, monkeypatch):
     members = ("before", "after", "change label")
     write_pair(tmp_path, PLAN[None] * np.uint8(255), members, members)

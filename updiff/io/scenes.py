@@ -62,16 +62,16 @@ class Scene:
         return tuple(span.stop - span.start for span in self.box) if self.box else self.header[0]
 
     def label(self, drawing: Drawing | None = None) -> np.ndarray:
-        """True where something changed. Beside black, white is never paper here."""
+        """True where something changed. White is change, however much of it there is."""
         drawing = drawing or open_drawing(self.plan)
         drawing = drawing.crop(self.box) if self.box else drawing
         if stored_values(drawing) <= {1, 2} and counts_from_one(self.plan.parent):
             return drawing.read((slice(0, drawing.shape[0]), slice(0, drawing.shape[1])))[0][0] == 2
         try:
-            background = self.background or find_background(drawing, sparse=False)
+            on_layer = not self.background and find_background(drawing, False) == "transparent"
         except EitherWayRound:
-            background = "black"
-        return whole_mask(drawing, background)
+            on_layer = False
+        return whole_mask(drawing, self.background or ("transparent" if on_layer else "black"))
 
     def read(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The site before and after, with any no-data filled in, and the mask of its plan."""
