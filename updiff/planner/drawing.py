@@ -25,9 +25,13 @@ def inside(field: Tensor) -> Tensor:
     return F.interpolate(field, scale_factor=COARSE, mode="bilinear") > 0
 
 
+def at_cells(x: Tensor) -> Tensor:
+    return x[..., COARSE // 2 :: COARSE, COARSE // 2 :: COARSE]
+
+
 def roof_means(values: Tensor, roofs: Tensor) -> Tensor:
     """At each pixel of a roof, the mean over that roof of coarse `values`."""
-    ids = roofs[..., COARSE // 2 :: COARSE, COARSE // 2 :: COARSE].flatten(2)
+    ids = at_cells(roofs).flatten(2)
     counted = F.pad(values.flatten(2), (0, 0, 0, 1), value=1)
     sums = counted.new_zeros(*counted.shape[:2], ROOF_IDS)
     sums.scatter_add_(2, ids.expand_as(counted), counted)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from updiff.config import LATENT_CHANNELS, LATENT_STRIDE
@@ -13,7 +12,7 @@ from updiff.diffusion import T
 from updiff.inference.cover import OPEN
 from updiff.inference.inpainting import blurred, feathered, ground, hidden, plan_tensor
 from updiff.planner.dice import Dice
-from updiff.planner.drawing import COARSE, draw, roof_means
+from updiff.planner.drawing import at_cells, draw, roof_means
 from updiff.planner.views import View, Views, recoloured
 from updiff.training.data import DROP, GOLDEN, Batch
 
@@ -35,7 +34,7 @@ def roof_colours(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The image, with a few roofs painted to widen the range; each roof's mean colour; and the
     roofs whose colour the plan asks for."""
-    colours = roof_means(F.avg_pool2d(image, COARSE), view.roofs)
+    colours = roof_means(at_cells(image), view.roofs)
     lot = (view.roofs * GOLDEN + dice.uniform()) % 1  # a random number for each roof
     asked = planned & (lot < dice.uniform(0.5, 3)) & dice.chance(0.6)
     painted = asked & (lot < 0.6) & dice.chance(0.15)

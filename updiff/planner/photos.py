@@ -7,12 +7,12 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from scipy import ndimage
 
 from updiff.common.pixels import resize, spans
 from updiff.config import Settings
 from updiff.errors import InputError
-from updiff.inference.cover import BUILDING, CLASSES, OPEN, CoverNet
+from updiff.inference.cover import CLASSES, OPEN, CoverNet
+from updiff.inference.region import distance
 from updiff.inference.windows import scale_of
 from updiff.io import images
 from updiff.io.datasets import Scene
@@ -23,7 +23,7 @@ from updiff.planner.views import Photo
 
 MAX_PIXELS = 10**9  # at the model's scale. Each takes about 5 bytes, and twice that while loading
 PIECE = 768  # an orthophoto is cut into squares of this side
-STREET_WIDTH = 9.0  # metres, for a street that is given as its centre line
+HALF_STREET = 20  # pixels
 
 
 def stored_cover(photo: Path, shape: tuple[int, ...]) -> np.ndarray | None:
@@ -59,21 +59,23 @@ def scene_photos(scenes: list[Scene], net: CoverNet | None) -> Iterator[Photo]:
                 yield from pair
 
 
-def widened(streets: np.ndarray, pixel_size: float) -> np.ndarray:
-    """A street under 3 m wide is taken for a centre line."""
-    side = round(3 / pixel_size) | 1
-    wide = ndimage.maximum_filter(ndimage.minimum_filter(streets, side), 2 * side + 1)
-    lines = streets & ~wide
-    if not lines.any():
-        return streets
-    return streets | (ndimage.distance_transform_edt(~lines) * pixel_size < STREET_WIDTH / 2 - 0.5)
+def with_layers(cover: np.ndarray, masks: dict[str, np.ndarray]) -> np.ndarray:
+    """The user's own masks in the place of what the network found of those kinds."""
+    result = cover.copy()
+    for kind in ("trees", "water", "street", "building"):  # each covers those before it
+        if kind in masks:
+            label, mask = CLASSES.index(kind), masks[kind]
+            if kind == "street":  # which may be centre lines: the paving found beside them stays
+                mask = mask | (cover == label) & (distance(mask) < HALF_STREET)
+            result[result == label] = OPEN
+            result[mask] = label
+    return result
 
 
 def site_photos(
     path: Path, layers: PlanSources, pixel_size: float | None, config: Settings, net: CoverNet
 ) -> Iterator[Photo]:
-    """An orthophoto at the model's scale. Each of its `layers` replaces what `net` finds of that
-    kind. Squares with no-data in them are left out."""
+    """An orthophoto at the model's scale. Squares with no-data in them are left out."""
     site = open_site(path, pixel_size)
     scale, plan = scale_of(site, config), open_plan(layers, site) if layers.layers else None
     sides = (spans(side, round(PIECE / s), 0) for side, s in zip(site.shape, scale, strict=True))
@@ -84,15 +86,7 @@ def site_photos(
             continue
         shape = np.maximum(photo.shape[:2] * scale, 1).round().astype(int).tolist()
         photo = resize(photo, shape)
-        cover = net.label(photo)
-        masks = plan(box).resize(shape).masks if plan else {}
-        for kind in ("trees", "water", "street", "building"):  # each covers those before it
-            if kind in masks and (kind in layers.layers or masks[kind].any()):
-                label, mask = CLASSES.index(kind), masks[kind]
-                cover[cover == label] = OPEN
-                if kind == "street":
-                    mask = widened(mask, config.pixel_size) & (cover != BUILDING)
-                cover[mask] = label
+        cover = with_layers(net.label(photo), plan(box).resize(shape).masks if plan else {})
         yield Photo(photo, corrected(cover, photo))
 
 

@@ -1,0 +1,203 @@
+"""The planner preset: its examples, its stages, and adapting it to a planner's own photographs."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+import updiff
+from tests import standins
+from tests.test_training import contents
+from updiff import config
+from updiff.commands.train import main
+from updiff.common.ranks import Ranks
+from updiff.inference.cover import BUILDING, OPEN, STREET, TREES, WATER
+from updiff.inference.inpainting import REGION, blurred, without_drawing
+from updiff.io import weights
+from updiff.methods import stages
+from updiff.planner import labels, losses, photos
+from updiff.planner.dice import Dice
+from updiff.planner.examples import CoverExamples, PlanExamples
+from updiff.planner.model import PlannerUPDiff
+from updiff.planner.views import Photo, Views
+from updiff.training import loop
+
+pytestmark = pytest.mark.usefixtures("tiny")
+
+CPU = torch.device("cpu")
+TINY = replace(
+    config.PLANNER,
+    unet=standins.SMALL.unet,
+    layout=standins.SMALL.layout,
+    decoder_widths=(16, 16, 8),
+    tile=96,
+    steps=2,
+)
+GREYS = np.uint8([90, 230, 170, 45, 0])  # of each class
+
+
+@pytest.fixture(autouse=True)
+def tiny_planner(monkeypatch):
+    monkeypatch.setattr(config, "PLANNER", TINY)
+    monkeypatch.setattr(loop, "VALIDATION_EXAMPLES", 1)
+
+
+def town(device=CPU):
+    """Rows of houses along streets, with woods and ponds. Each class has a grey of its own."""
+    block = np.zeros((96, 64), np.uint8)
+    block[:14], block[22:46, 6:28], block[22:46, 36:58] = STREET, BUILDING, BUILDING
+    block[60:90, 4:28], block[64:84, 38:58] = TREES, WATER
+    cover = np.tile(block, (3, 4))
+    return Views([Photo(np.dstack([GREYS[cover]] * 3), cover)], TINY.tile, device)
+
+
+def test_dice_are_uniform_and_independent():
+    dice = Dice(3, range(4000), CPU)
+    throws = torch.cat([dice.uniform().flatten(1), dice.uniform().flatten(1), dice.field(2)], 1)
+    other_seed = Dice(4, range(4000), CPU).uniform().flatten(1)
+    throws = torch.cat([throws, other_seed, throws[:, :1].roll(1, 0)], dim=1)
+    assert (throws.mean(0) - 0.5).abs().max() < 0.02
+    assert (throws.T.corrcoef() - torch.eye(6)).abs().max() < 0.06
+    assert dice.normal(16).std() == pytest.approx(1, abs=0.02)
+
+
+def test_blurring_is_the_mean_of_a_square():
+    x = torch.rand(2, 1, 9, 12)
+    expected = F.avg_pool2d(F.pad(x, (2,) * 4, "replicate"), 5, stride=1)
+    torch.testing.assert_close(blurred(x, 5), expected)
+
+
+def test_an_example_depends_only_on_its_number():
+    examples = PlanExamples(town(), seed=1, turned=0.5)
+    together, alone = examples.batch(range(4, 8)), examples.batch([6])
+    torch.testing.assert_close({key: x[2:3] for key, x in together.items()}, alone)
+    assert not torch.equal(together["post"][1], together["post"][2])
+
+
+def test_an_examples_photograph_fulfils_its_plan(monkeypatch):
+    monkeypatch.setattr("updiff.planner.examples.recoloured", lambda image, *_, **__: image)
+    batch = PlanExamples(town(), seed=0, turned=0.5).batch(range(48))
+    plan, grey = batch["plan"], (batch["post"].mean(dim=1) + 1) * 127.5
+    region, asked = plan[:, REGION] > 0, plan[:, -1] > 0
+    for channel, label in enumerate((BUILDING, STREET, WATER, TREES, OPEN)):
+        drawn = plan[:, channel] > 0
+        assert not (drawn & ~region).any()
+        assert ((grey - int(GREYS[label])).abs() < 20)[drawn & ~asked].float().mean() > 0.85
+    roof_error = (batch["post"] - plan[:, REGION + 1 : -1]).abs().amax(dim=1)
+    assert roof_error[asked].median() < 0.05 and plan[:, REGION + 1][asked].min() < 0
+    # No house appears that the plan does not have, and nothing under the region shows.
+    assert (grey[region & (plan[:, 0] < 0)] > 215).float().mean() < 0.002
+    outside = ~region[:, None].expand(-1, 3, -1, -1)
+    assert torch.equal(batch["site"][outside], batch["post"][outside])
+    hidden = torch.stack([batch["site"][:, 0][region], grey[region]])
+    assert hidden.corrcoef()[0, 1].abs() < 0.1
+
+
+def test_the_negative_side_keeps_the_region_and_nothing_else():
+    plan = PlanExamples(town(), 0, 0.5).batch(range(8))["plan"]
+    blank = without_drawing(plan)
+    assert torch.equal(blank[:, REGION], plan[:, REGION])
+    assert blank.amax(dim=(0, 2, 3)).tolist() == [-1] * 5 + [1, 0, 0, 0, -1]
+
+
+def test_labels_gain_pools_and_whole_halls():
+    cover, pixels = np.zeros((256, 256), np.uint8), np.full((256, 256, 3), 90, np.uint8)
+    cover[20:120, 20:120], cover[100:110, 100:110] = BUILDING, OPEN
+    pixels[200:208, 200:212] = (60, 190, 200)
+    result = labels.corrected(cover, pixels)
+    assert (result[20:120, 20:120] == BUILDING).all() and (result[200:208, 200:212] == WATER).all()
+    pixels[140:] = (60, 190, 200)  # a cast
+    assert not (labels.corrected(cover, pixels) == WATER).any()
+
+
+def test_a_users_layer_replaces_what_the_network_found():
+    cover, line, house = np.zeros((3, 128, 128), np.uint8)
+    cover[10:30], cover[90:110], cover[50:60, :10], cover[50:60, 60:70] = STREET, STREET, 1, TREES
+    line[20], house[50:60, 20:30] = 1, 1
+    result = photos.with_layers(cover, {"street": line > 0, "building": house > 0})
+    assert (result[10:30] == STREET).all() and not result[90:110].any()
+    assert ((result == BUILDING) == house).all() and (result[50:60, 60:70] == TREES).all()
+
+
+def progress(task, examples, steps, key):
+    """A measure on unseen examples after some steps, over what it was before them."""
+    hyper = replace(stages.LIGHT, warmup=1, lr=3e-3, ema=0)
+    trainer, unseen = loop.Trainer(task, hyper, Ranks(CPU), torch.float32), examples.batch([-1, -2])
+    before = task(unseen)[key].item()
+    for step in range(steps):
+        trainer.accumulate([(examples.batch([2 * step, 2 * step + 1]), 1.0)])
+        trainer.state.update()
+    return task(unseen)[key].item() / before
+
+
+def test_the_land_cover_network_learns():
+    assert progress(losses.Labelling(), CoverExamples(town(), 0), 40, "loss") < 0.6
+
+
+@pytest.mark.parametrize("task", [losses.Encoding, losses.Finishing])
+def test_a_decoder_learns_to_draw_the_photograph(task, monkeypatch):
+    monkeypatch.setattr("updiff.small.critic.LEVELS", ((3, 4), (3, 4)))
+    monkeypatch.setattr(losses, "Features", lambda: lambda image, shift: [image, image])
+    model = PlannerUPDiff(TINY).requires_grad_(False)
+    assert progress(task(model), PlanExamples(town(), 0, 0.5), 40, "pixel") < 0.7
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_replayed_step_is_the_plain_one():
+    device, hyper = torch.device("cuda", 0), replace(stages.LIGHT, batch=4, warmup=20)
+    examples, logs = CoverExamples(town(device), 0), []
+    for replayed in (False, True):
+        torch.manual_seed(0)
+        trainer = loop.Trainer(losses.Labelling(), hyper, Ranks(device), torch.float32)
+        plain = map(trainer.accumulate, loop.batches(examples, hyper, 0, trainer.ranks))
+        steps = trainer.replayed(examples) if replayed else plain
+        for _ in range(12):
+            logs.append(next(steps)[0]["loss"].item())
+            trainer.state.update()
+    assert logs[12:] == pytest.approx(logs[:12], rel=0.01) and logs[11] < 0.97 * logs[0]
+
+
+def train(out, options, *arguments):
+    main([*f"--batch 2 --device cpu {options}".split(), *map(str, arguments), "--out", str(out)])
+
+
+def test_it_trains_from_nothing_and_then_adapts_to_a_site(dataset, tmp_path, refused):
+    data = ("--dataset", "levir", "--data", dataset)
+    train(tmp_path / "new", "--preset planner --steps 1", *data)
+    before = contents(tmp_path / "new")
+    parts = json.loads((tmp_path / "new" / "config.json").read_text())["parts"]
+    assert parts == ["cover", "decoder", "diffusion", "encoder"]
+
+    sites, layers = (sorted((dataset / "train" / name).iterdir()) for name in ("B", "label"))
+    own = ("--from", tmp_path / "new", "--site", *sites, "--change", *layers)
+    train(tmp_path / "town", "--pixel-size 0.4 --steps 1", *own)
+    assert contents(tmp_path / "new") == before
+    for part in parts:
+        old, new = (weights.read(tmp_path / run / f"{part}.safetensors") for run in ("new", "town"))
+        moved = max(float((new[name] - old[name]).abs().max()) for name in old)
+        assert moved == 0 if part in ("cover", "encoder") else 0 < moved < 0.01
+    result = updiff.load(tmp_path / "town").predict(sites[0], trees=layers[0])
+    assert (np.asarray(result) != np.asarray(Image.open(sites[0]))).any()
+
+    out = ("--out", tmp_path / "refused")
+    assert "one for each" in refused(main, *own[:-1], *out)
+    assert "30 m" in refused(main, *own, "--pixel-size", 30, *out)
+    assert "--dataset" in refused(main, *own, *data, *out)
+
+
+def test_a_resumed_run_is_bit_identical(dataset, tmp_path):
+    data = ("--dataset", "levir", "--data", dataset, "--preset", "planner", "--stage", "vae")
+    train(tmp_path / "whole", "--steps 2 --save-every 1", *data)
+    train(tmp_path / "broken", "--steps 1", *data)
+    train(tmp_path / "broken", "--steps 2", *data)
+    assert contents(tmp_path / "broken") == contents(tmp_path / "whole")
+
+
+def test_only_a_planner_model_is_adapted(dataset, small_folder, tmp_path, refused):
+    site = next((dataset / "train" / "B").iterdir())
+    line = refused(main, "--from", small_folder, "--site", site, "--out", tmp_path / "run")
+    assert "planner preset" in line
