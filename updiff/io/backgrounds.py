@@ -74,7 +74,7 @@ def find_background(drawing: Drawing, sparse: bool) -> str:
         if mostly_clear or not sheets:
             return "transparent"
     framed = rim[BLACK] > 0.98  # as a drawing on white may be
-    if rim[BLACK] > 0.5 and share[PAPER] < (1 / 2 if framed else 2 / 3):
+    if rim[BLACK] > 0.5 and not (framed and share[PAPER] >= 0.5):
         return "black"
     if not area[PAPER] and share[BLACK] > 0.1 or share[OTHER] == 1:  # no white, so no paper
         return "black"
