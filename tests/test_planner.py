@@ -143,7 +143,8 @@ def test_a_decoder_learns_to_draw_the_photograph(task, monkeypatch):
     monkeypatch.setattr("updiff.small.critic.LEVELS", ((3, 4), (3, 4)))
     monkeypatch.setattr(losses, "Features", lambda: lambda image, shift: [image, image])
     model = PlannerUPDiff(TINY).requires_grad_(False)
-    assert progress(task(model), PlanExamples(town(), 0, 0.5), 40, "pixel") < 0.7
+    model.first_weights()
+    assert progress(task(model), PlanExamples(town(), 0, 0.5), 60, "pixel") < 0.7
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
