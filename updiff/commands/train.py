@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         from updiff.common.ranks import Ranks
         from updiff.methods import stages
         from updiff.training.recovery import prepare
-        from updiff.training.run import Options, Run, read_splits
+        from updiff.training.run import Options, Run, at_scale, read_splits
 
         # `Trainer.fit` minimises each stage's loss. The denoiser's, Eq. 7, is in `UPDiff.loss`.
         options = Options(**given(args))
@@ -69,7 +69,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         reuse_freed_memory()
         ranks.say(f"Training on {describe(device, dtype)}; ranks: {ranks.count}")
         with ranks.connected():
-            run = Run(options, method.config(options), read_splits(options, ranks), ranks, dtype)
+            config, splits = method.config(options), read_splits(options, ranks)
+            run = Run(options, at_scale(config, splits, options), splits, ranks, dtype)
             with run.folder(partial(prepare, method)):
                 for stage in chosen:
                     checkpoint = run.checkpoint(stage.part)  # its clock starts here

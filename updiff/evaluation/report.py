@@ -4,6 +4,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -62,11 +63,13 @@ def also_in_train(root: Path, scenes: list[datasets.Scene]) -> list[str]:
     except InputError:  # scoring needs no train split
         return []
 
-    def digest(scene: datasets.Scene) -> bytes:
-        return hashlib.sha256(scene.post.read_bytes()).digest()
+    @cache  # the windows of a huge pair share their file
+    def digest(path: Path) -> bytes:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
 
-    known = set(map(digest, train))
-    return [scene.stem for scene in scenes if digest(scene) in known]
+    known = {(digest(scene.post), scene.window) for scene in train}
+    return [scene.stem for scene in scenes if (digest(scene.post), scene.window) in known]
 
 
 def cautions(count: int, seen: list[str], has_fid: bool) -> list[str]:
@@ -129,6 +132,7 @@ def evaluate(
     out: Path,
     make_scorer: Callable[[], Scorer],
     diversity: bool,
+    pixel_size: float | None = None,
 ) -> str:
     """Write the report into `out`, and return its tables."""
     scenes = datasets.find_scenes(root, split)
@@ -137,7 +141,12 @@ def evaluate(
     check_out(out, root, split, folders)
     if diversity and len(folders) < 2:
         raise InputError("--diversity needs two --pred folders or more, one for each seed")
+    metres = datasets.pixel_size(scenes, pixel_size)
     scorer, spreads = make_scorer(), []
+    if metres:
+        datasets.check_scale(scenes, metres, scorer.scale, "the --judge")
+    elif scorer.scale.raw_scene and not scorer.scale.is_raw_scene(scenes[0].shape):
+        raise InputError(f"{root}: these are not the judge's whole scenes; give --pixel-size")
     busiest: list[tuple[float, list[np.ndarray], list[np.ndarray]]] = []
     for scene in tqdm(scenes, "scoring", unit="scene", delay=1):
         plan, pictures = scorer.read(scene, {k: v[scene.stem] for k, v in predictions.items()})

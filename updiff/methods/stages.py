@@ -34,10 +34,13 @@ from weights_convert.convert import convert
 
 def start_from_model(run: Run, source: Path | None = None) -> None:
     source = source or Path(str(run.options.start))
-    settings = Manifest.read(source, run.options.method).model
+    manifest = Manifest.read(source, run.options.method)
+    settings = manifest.model
     if settings.get("tile", run.config.tile) != run.config.tile:
         raise InputError(f"{source}: was made for another --dataset or --preset")
     copy_model(source, run.options.out, run.options.method)
+    scale = {k: getattr(run.config, k) for k in ("pixel_size", "raw_scene") if k in settings}
+    replace(manifest, model=settings | scale).write(run.options.out)
 
 
 def start_from_stable_diffusion(run: Run) -> None:
