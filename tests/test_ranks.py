@@ -131,7 +131,7 @@ def test_sampling_shards_and_does_not_depend_on_the_rank_count(small_folder, dat
     options = ["--model", str(small_folder), "--data", str(dataset), "--precision", "fp32", "--out"]
     torchrun("sample.py", *options, tmp_path / "two")
     sample.main([*options, str(tmp_path / "one"), "--device", "cpu"])
-    names = sorted(path.name for path in (tmp_path / "two").iterdir())
+    names = sorted(path.name for path in (tmp_path / "two").glob("*.png"))
     assert names == [f"test_{n}.png" for n in range(3)]
     for name in names:
         one, two = (read_photo(tmp_path / n / name).astype(int) for n in ("one", "two"))

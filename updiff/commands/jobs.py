@@ -8,17 +8,18 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import fields
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from updiff.common.devices import PRECISIONS
+from updiff.common.devices import precision_of
 from updiff.common.pixels import as_trained
 from updiff.common.plan import Plan, PlanReader
 from updiff.common.ranks import Ranks
 from updiff.errors import InputError
+from updiff.evaluation import provenance
 from updiff.inference.predictor import Predictor
 from updiff.inference.windows import scale_of
 from updiff.io import datasets, images, sheets
@@ -52,16 +53,19 @@ class Job(NamedTuple):
         return self.site.output(out, recipe) if isinstance(out, Path) else nullcontext(out)
 
 
+def choices(how: Sampling, predictor: Predictor) -> dict[str, Any]:
+    chosen = {name: getattr(how, name) for name in ("seed", "steps", "sampler", "guidance")}
+    return chosen | {"precision": precision_of(predictor.dtype)}
+
+
 def recipe(args: Namespace, predictor: Predictor, how: Sampling | None = None) -> str:
     """A result's metadata: the options that make it again. A sheet has its first seed."""
     how = how or predictor.sampling(args.seed, args.steps, args.sampler, args.guidance)
     names = ("pre", *(field.name for field in fields(PlanSources)), "keep", "margin", "pixel_size")
     given = {name: value for name in names if (value := getattr(args, name))}
-    settings = {
-        "model": args.model.resolve() if args.model else "bundled",
-        **{name: getattr(how, name) for name in ("seed", "steps", "sampler", "guidance")},
-        "precision": next(name for name, kind in PRECISIONS.items() if kind == predictor.dtype),
-    }
+    settings = {"model": args.model.resolve() if args.model else "bundled"} | choices(
+        how, predictor
+    )
     # Names without their folders, since a result is passed round.
     return f"{GENERATED} {json.dumps(settings | given, default=lambda path: path.name)}"
 
@@ -155,13 +159,18 @@ def scene_seed(seed: int, stem: str) -> int:
 def data_set(args: Namespace, load: Load) -> Iterator[Job]:
     scenes = datasets.find_scenes(args.data, args.split)
     inputs = [path for scene in scenes for path in (scene.site, scene.post, scene.plan)]
-    out = args.out.resolve()
-    if out.is_dir() and out in (datasets.members(out.parent) or ()):
-        raise InputError(f"{args.out}: holds a data set's own images; name another --out")
+    provenance.check_apart(args.out, args.data, args.split)
     folders = {n: args.out / f"seed{n}" if args.count > 1 else args.out for n in seeds(args)}
     check_outputs([f / f"{scene.stem}.png" for f in folders.values() for scene in scenes], inputs)
     metres = datasets.pixel_size(scenes, args.pixel_size)
     config, ranks = load().config, Ranks.from_environment(load().device)
+    origin = provenance.of_data(scenes, args.data, args.split)
+    origin |= provenance.of_model(args.model or BUNDLED / "model")
+    origin |= {"keep": args.keep, "margin": args.margin, "pixel_size": args.pixel_size}
+    how = load().sampling(args.seed, args.steps, args.sampler, args.guidance)
+    provenance.claim(
+        {folder: origin | choices(how._replace(seed=n), load()) for n, folder in folders.items()}
+    )
     size = f"{metres:g} m a pixel" if metres else "at the model's pixel size, assumed"
     ranks.say(f"{counted(len(scenes), 'scene')}; {size}")
     for index in tqdm(

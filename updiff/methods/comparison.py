@@ -102,6 +102,7 @@ class Comparison:
                 self.call(method, "train", stage=stage.name, budget=budget, out=model, **options)
         scenes = datasets.find_scenes(self.data, self.split)
         if not all((predictions / f"{scene.stem}.png").exists() for scene in scenes):
+            shutil.rmtree(predictions, ignore_errors=True)  # it may have no record
             self.call(method, "sample", model=model, split=self.split, out=predictions)
 
     def run(self) -> list[Path]:
