@@ -262,9 +262,11 @@ def test_several_ranks_are_not_put_on_one_gpu(command, refused, monkeypatch):
 
 def test_the_command_offers_what_the_table_holds():
     offered = {action.dest: action.choices for action in parser()._actions}
-    assert set(stages.METHODS) == {(m, p) for m in offered["method"] for p in offered["preset"]}
+    methods, presets = map(set, zip(*stages.METHODS, strict=True))
+    assert (methods, presets) == (set(offered["method"]), set(offered["preset"]))
+    assert all((m, p) in stages.METHODS for m in methods - {"cover"} for p in ("paper", "small"))
     names = {stage.name for method in stages.METHODS.values() for stage in method.stages}
-    assert names - {"dminet"} == set(offered["stage"])
+    assert names - {"dminet", "cover"} == set(offered["stage"])
 
 
 def test_each_epoch_has_every_scene_in_a_new_order():
