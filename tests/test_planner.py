@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageColor
 
 import updiff
 from tests import standins
@@ -17,9 +17,10 @@ from updiff.commands.train import main
 from updiff.common.ranks import Ranks
 from updiff.inference.cover import BUILDING, OPEN, STREET, TREES, WATER
 from updiff.inference.inpainting import REGION, blurred, without_drawing
+from updiff.inference.region import grown
 from updiff.io import weights
 from updiff.methods import stages
-from updiff.planner import labels, losses, photos
+from updiff.planner import labels, losses, photos, trials
 from updiff.planner.dice import Dice
 from updiff.planner.examples import CoverExamples, PlanExamples
 from updiff.planner.model import PlannerUPDiff
@@ -202,3 +203,41 @@ def test_only_a_planner_model_is_adapted(dataset, small_folder, tmp_path, refuse
     site = next((dataset / "train" / "B").iterdir())
     line = refused(main, "--from", small_folder, "--site", site, "--out", tmp_path / "run")
     assert "planner preset" in line
+
+
+class Obedient:
+    """A model that paints each kind in its class's grey, and then `spills` over what is near."""
+
+    def __init__(self, spills):
+        self.spills = spills
+
+    def predict(self, site, seed, roof=None, **plan):
+        pixels = np.array(site)
+        for keyword, mask in plan.items():
+            label = list(trials.masks_of(pixels[..., 0])).index(keyword)
+            pixels[grown(np.array(mask), self.spills)] = (
+                roof and ImageColor.getrgb(roof) or GREYS[label]
+            )
+        return Image.fromarray(pixels)
+
+
+class Greys:
+    def label(self, photo):
+        return abs(photo[..., :1].astype(int) - GREYS).argmin(axis=-1)
+
+
+@pytest.mark.parametrize("careful", [True, False])
+def test_the_trials_tell_a_careful_model_from_a_careless_one(careful):
+    cover = np.zeros((256, 512), np.uint8)
+    cover[22:46, 6:28], cover[22:46, 36:58] = BUILDING, BUILDING
+    photo = Photo(np.dstack([GREYS[cover]] * 3), cover)
+    found = trials.Trials(Obedient(spills=0 if careful else 20), Greys())
+    found.neighbours(photo._replace(pixels=photo.pixels // 2))
+    if not careful:
+        found.predictor.predict = lambda site, **plan: site
+    for trial in (found.on_open_land, found.clearing, found.roof_colours):
+        trial(photo)
+    shares = {name: np.concatenate(parts).mean() for name, parts in found.shares.items()}
+    assert shares.pop("neighbours within 5 m damaged") == (not careful)
+    assert len(shares) == 4 and set(shares.values()) == {careful}
+    assert (max(found.colour_errors) == 0) == careful

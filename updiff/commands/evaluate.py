@@ -1,9 +1,11 @@
-"""Score folders of predictions as the paper does, beside the real photographs and the bare site."""
+"""Score folders of predictions as the paper does, beside the real and the untouched photographs.
+Or try a model on whole plans."""
 
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import updiff
 from updiff.commands.common import Parser
 
 
@@ -12,7 +14,9 @@ def parser() -> Parser:
     add = parser.add_argument
     add("--data", type=Path, required=True, metavar="ROOT", help="the real pairs")
     add("--split", default="test", help="default: test")
-    add("--pred", type=Path, nargs="+", required=True, metavar="DIR", help="of <stem>.png files")
+    either = parser.add_mutually_exclusive_group(required=True).add_argument
+    either("--pred", type=Path, nargs="+", metavar="DIR", help="folders with a PNG for each scene")
+    either("--plans", metavar="MODEL", help="a planner model to try, or 'bundled'")
     add("--out", type=Path, required=True, metavar="REPORT", help="a folder for the results")
     add("--judge", type=Path, metavar="MODEL", help="from --method dminet (default: the bundled)")
     add("--pixel-size", type=float, metavar="M", help="in metres, where the files do not say")
@@ -31,6 +35,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         device = pick_device(args.device)
         dtype = pick_dtype(device, args.precision)
         reuse_freed_memory()
+        if args.plans:
+            from updiff.planner.report import evaluate_plans
+
+            model = None if args.plans == "bundled" else args.plans
+            predictor = updiff.load(model, device, args.precision)
+            print(evaluate_plans(predictor, args.data, args.split, args.out, args.pixel_size))
+            return
         later = partial(scorer.Scorer, args.judge, args.lpips, args.inception, device, dtype)
         where = args.data, args.split, args.pred, args.out
         print(report.evaluate(*where, later, args.diversity, args.pixel_size))

@@ -16,11 +16,10 @@ from updiff.common.files import write_text
 from updiff.common.pixels import to_tensor
 from updiff.config import LATENT_CHANNELS, PAPER, SD_VAE
 from updiff.evaluation import metrics
-from updiff.evaluation.report import table
+from updiff.evaluation.report import check_out, table
 from updiff.inference.cover import CLASSES, read_cover
 from updiff.inference.predictor import Predictor
-from updiff.io import images, sheets, weights
-from updiff.io.datasets import Scene
+from updiff.io import datasets, images, sheets, weights
 from updiff.io.models import BUNDLED
 from updiff.planner.photos import scene_photos
 from updiff.planner.trials import Trials, spread
@@ -39,8 +38,14 @@ def reconstruction(device: torch.device) -> Callable[[Tensor], Tensor]:
 
 
 @torch.inference_mode()
-def score_plans(predictor: Predictor, scenes: list[Scene], out: Path) -> str:
+def evaluate_plans(
+    predictor: Predictor, root: Path, split: str, out: Path, pixel_size: float | None
+) -> str:
     """Write `plans.md`, `plans.json` and each trial's sheet into `out`, and return the tables."""
+    scenes = datasets.find_scenes(root, split)
+    metres = datasets.pixel_size(scenes, pixel_size) or datasets.PUBLISHED
+    datasets.check_scale(scenes, metres, predictor.config, "this model")
+    check_out(out, root, split, [])
     device, net = predictor.device, read_cover(BUNDLED / "model").to(predictor.device)
     trials, dino = Trials(predictor, net), metrics.DinoFeatures().to(device)
     through_vae = reconstruction(device)
@@ -90,8 +95,8 @@ def write(trials: Trials, features: dict[str, dict[str, list[Tensor]]], out: Pat
         page = sheets.sheet(rows, ["before", "after"] * 3, min(512, len(shown[0])))
         images.save(page, out / f"{name.replace(' ', '-')}.jpg")
     text = table(
-        "Doing as the plan says",
-        ["%", "Of"],
+        "Doing as the plan says; in %, but for colours",
+        ["Score", "Of"],
         {name: [f"{value:.1f}", f"{count:,}"] for name, (value, count) in found.items()},
         first="Trial",
     ) + table(
