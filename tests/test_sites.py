@@ -207,7 +207,9 @@ def test_a_model_records_its_scenes_scale_and_a_judge_refuses_another(judged, tm
     write_scenes(tmp_path / "cut", ["train_1_0_0", "test_1_0_0"], size=128)
     data = ["--data", str(tmp_path / "cut"), "--pixel-size"]
     judge = ["--method", "dminet", "--steps", "1", "--batch", "2", "--out", str(tmp_path / "judge")]
-    assert "give --pixel-size" in refused(train.main, "--dataset=levir", *judge, *data[:2])
+    assert "give --pixel-size" in refused(
+        train.main, "--dataset=levir", "--device=cpu", *judge, *data[:2]
+    )
     train.main(["--dataset=levir", *judge, *data, "0.1"])
     recorded = json.loads((tmp_path / "judge/config.json").read_text())["model"]
     assert (recorded["pixel_size"], recorded["raw_scene"]) == (0.1, None)
