@@ -211,7 +211,7 @@ class Obedient:
     def __init__(self, spills):
         self.spills = spills
 
-    def predict(self, site, seed, roof=None, **plan):
+    def predict(self, site, seed, background, roof=None, **plan):
         pixels = np.array(site)
         for keyword, mask in plan.items():
             label = list(trials.masks_of(pixels[..., 0])).index(keyword)

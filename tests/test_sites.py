@@ -210,7 +210,7 @@ def test_a_model_records_its_scenes_scale_and_a_judge_refuses_another(judged, tm
     assert "give --pixel-size" in refused(
         train.main, "--dataset=levir", "--device=cpu", *judge, *data[:2]
     )
-    train.main(["--dataset=levir", *judge, *data, "0.1"])
+    train.main(["--dataset=levir", "--device=cpu", *judge, *data, "0.1"])
     recorded = json.loads((tmp_path / "judge/config.json").read_text())["model"]
     assert (recorded["pixel_size"], recorded["raw_scene"]) == (0.1, None)
     scoring = ["--pred", tmp_path / "cut/B", "--judge", tmp_path / "judge", "--out", tmp_path / "r"]

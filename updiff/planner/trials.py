@@ -70,6 +70,7 @@ class Trials:
     def build(self, trial: str, site: np.ndarray, masks: Masks, **more: str) -> np.ndarray:
         self.seed += 1
         plan = {keyword: Image.fromarray(mask) for keyword, mask in masks.items()}
+        more["background"] = "black"  # also where a mask is mostly white
         result = self.predictor.predict(Image.fromarray(site), seed=self.seed, **plan, **more)  # type: ignore[arg-type]
         self.pictures[trial].append([site, np.asarray(result)])
         return np.asarray(result)
