@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +24,10 @@ from updiff.commands.jobs import EXAMPLE_PLAN, EXAMPLE_SITE
 from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
 from updiff.common.ranks import Ranks
 from updiff.io import datasets
+from updiff.io.plans import PlanSources
 from updiff.methods import stages
-from updiff.page.studio import Studio
+from updiff.page.studio import Design, Studio
+from updiff.page.uploads import read_plan
 from updiff.training import loop
 from updiff.training.checkpoint import Checkpoint
 from updiff.training.run import Options, Run
@@ -55,12 +58,18 @@ def predictions(folder: Path) -> None:
     for size in (256, 1024, 4096):
         timed(f"predict, {size} px, built up", lambda size=size: model.predict(*built_up(size)))
     site, plan = built_up(1024)
-    site.save(folder / "site.png")
-    studio, edited = Studio(model, model.sampling(), 128), np.array(plan)
-    studio.open(folder / "site.png", None)
-    studio.latest[0] = np.array(plan), np.array(site)
-    edited[600:640, 610:640] = True
-    timed("One building added among others, on the page", lambda: studio.generate(edited, 0))
+    site.save(path := folder / "site.png")
+    plan.save(folder / "plan.png")
+    studio = Studio(model, model.sampling(), None, lambda *_: "")
+    estate = read_plan(PlanSources(folder / "plan.png"), studio.measured(path, None))[0]
+    corner = [shape for shape in estate if np.max(shape["rings"][0]) < 200]
+    ring = [[400, 400], [415, 400], [415, 420], [400, 420]]
+    house = {"kind": "building", "form": "area", "rings": [ring]}
+    for where, shapes in (("apart from an estate", corner), ("to 1,024 px built up", estate)):
+        before, after = (Design(path, None, drawn, 0) for drawn in (shapes, [*shapes, house]))
+        studio.picture(before)
+        timed(f"The page: a house added {where}", partial(studio.picture, after))
+    timed("The page: Undo", partial(studio.picture, before))
 
 
 def large_site(folder: Path) -> None:

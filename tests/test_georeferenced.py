@@ -11,10 +11,8 @@ from tests.standins import ROOT
 from tests.test_keep import PHOTO, PLAN, keep
 from updiff import InputError
 from updiff.commands.sample import main
-from updiff.common.pixels import to_pixels
 from updiff.io.plans import PlanSources, open_plan
 from updiff.io.site import open_site
-from updiff.page.studio import Studio
 
 rasterio = pytest.importorskip("rasterio")
 warp = pytest.importorskip("rasterio.warp")
@@ -180,14 +178,3 @@ def test_real_files(small):
         plan_of(pan, GEO / "footprints_crs84.geojson")
     with pytest.raises(InputError, match="300 m.*0.5 m"):
         small.predict(GEO / "landsat_300m.tif", GEO / "footprints_crs84.geojson")
-
-
-def test_the_page_hides_a_no_data_collar_from_the_model(small, tmp_path, monkeypatch):
-    bands, seen = np.moveaxis(PHOTO, -1, 0).copy(), []
-    bands[:, :30] = 0
-    studio = Studio(small, small.sampling(), 128)
-    studio.open(write_tiff(tmp_path / "site.tif", bands, nodata=0), None)
-    (tmp_path / "site.tif").unlink()
-    monkeypatch.setattr(small, "generate", lambda site, *_: seen.append(to_pixels(site)) or site)
-    studio.generate(PLAN, 0)
-    assert not studio.photo[:30].any() and seen[0].min() > 0

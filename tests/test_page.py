@@ -1,168 +1,226 @@
-"""The drawing page: its server, and the whole flow in Chromium."""
+"""The plan editor's server: its pictures are sample.py's, and it needs to remember nothing."""
 
-import http.client
-import io
+import importlib.util
 import json
-import os
-import shutil
-import threading
+import math
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
-from scipy import ndimage
 
-from tests.standins import scene
-from tests.test_images import saved
-from updiff.io.masks import read_mask
-from updiff.io.photos import read_photo
-from updiff.page.server import MAX_UPLOAD, Server
-from updiff.page.studio import Studio
+from tests.served import PHOTO, box, pixels, planner_folder, served  # noqa: F401
+from tests.test_georeferenced import EAST, NORTH, rasterio, warp, write_tiff
+from updiff.commands.sample import main
+from updiff.common.plan import Plan
+from updiff.inference.predictor import Predictor
+from updiff.inference.windows import scale_of, split
+from updiff.io.plans import PlanSources, open_plan
+from updiff.io.site import open_site
+from updiff.page.server import MAX_UPLOAD
 
-PHOTO = scene(0, 400, 600)[0]
+BANDS = np.moveaxis(PHOTO, -1, 0)
+STREET = {"kind": "street", "form": "line", "rings": [[[10, 75], [70, 80]]], "width": 7}
+TREE = {"kind": "trees", "form": "point", "rings": [[[50, 30]]]}
+WEST, EASTERN = box(20, 40, roof="#aa2200"), box(250, 40)
+DEGREES = rasterio.Affine(4.5e-6, 0, 5, 0, -4.5e-6, 52)  # 0.31 m across, and 0.5 m down
 
 
 @pytest.fixture
-def server(small, tmp_path):
-    Image.fromarray(PHOTO).save(tmp_path / "site.png")
-    studio = Studio(small, small.sampling(), 128)
-    studio.open(tmp_path / "site.png", None)
-    with Server(studio, 0) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
+def painted(monkeypatch):
+    """The left edge of each window that the model is run on."""
+    lefts, paint = [], Predictor.paint
+    monkeypatch.setattr(Predictor, "paint", lambda *a: lefts.append(a[-1][1]) or paint(*a))
+    return lefts
 
 
-def ask(server, path, body=None, **headers):
-    connection = http.client.HTTPConnection(*server.server_address, timeout=60)
-    named = {name.replace("_", "-"): value for name, value in headers.items()}
-    connection.request("GET" if body is None else "POST", path, body, named)
-    response = connection.getresponse()
-    return response.status, response.read()
+@pytest.mark.parametrize("model", ["planner_folder", "small_folder", "paper_folder"])
+def test_the_picture_is_sample_pys_whatever_the_order_of_edits(served, model, request):
+    served.model = request.getfixturevalue(model)
+    served.start()
+    rest = [box(20, 40)] if model != "planner_folder" else [WEST, STREET, TREE]
+    plan = [*rest, EASTERN, box(0, 0, 25, 50, "protect")]
+    first = served.picture(rest, seed=3)
+    served.picture([box(40, 45), EASTERN], seed=3)
+    shown = served.picture(plan, seed=3)
+    keep = ["--keep"] * (model == "paper_folder")
+    expected = pixels(served.sampled(served.export("plan", plan), "--seed", 3, *keep))
+    assert (expected != PHOTO).any() and (first != shown).any()
+    assert np.array_equal(shown, expected)
+    assert np.array_equal(pixels(served.export("result", plan, seed=3)), expected)
 
 
-def houses(*lefts):
-    plan = np.zeros(PHOTO.shape[:2], bool)
-    for left in lefts:
-        plan[100:130, left : left + 30] = True
-    return plan
+def test_an_edit_redoes_only_the_group_that_it_touches(served, painted):
+    first = served.start().picture([EASTERN])
+    painted.clear()
+    edited = served.picture([EASTERN, WEST, STREET])
+    assert painted == [0] and np.array_equal(edited[:, 300:], first[:, 300:])
+    assert np.array_equal(served.picture([EASTERN, box(0, 0, 5, 5, "protect")]), first)
+    assert painted == [0]
+    assert (served.picture([EASTERN], seed=1) != first).any()
 
 
-def test_an_edit_redoes_only_its_neighbourhood_and_adds_no_wear(server):
-    studio = server.studio
-    first = studio.generate(houses(40), 0)
-    for left in (400, 430, 460, 490, 520):
-        edited = studio.generate(houses(40, left), 0)
-        assert np.array_equal(edited[:, :270], first[:, :270])
-        assert (edited != first).any(-1)[houses(left)].mean() > 0.95
-    assert np.array_equal(studio.generate(houses(40), 0), first)
-    assert not np.array_equal(studio.generate(houses(40), 1), first)
+def test_windows_of_groups_share_out_every_pixel_near_a_mark(small):
+    site = open_site(Image.new("RGB", (2600, 900)))
+    marked = np.zeros(site.shape, bool)
+    marked[[10, 10, 500, 880, 300, 300], [10, 700, 420, 2030, 2100, 2590]] = True
+    windows = split(site, small.config, Plan.of_buildings(marked).crop)
+    total = np.zeros(site.shape)
+    for window in windows:
+        total[window.box] += window.share(site, scale_of(site, small.config))
+        assert marked[window.box].sum() == 1
+    for row, column in np.argwhere(marked):
+        around = total[max(row - 80, 0) : row + 80, max(column - 80, 0) : column + 80]
+        assert np.allclose(around, 1)
 
 
-def test_only_the_page_itself_is_answered(server):
-    assert server.server_address[0] == "127.0.0.1"
-    assert ask(server, "/site", Origin=f"http://127.0.0.1:{server.server_port}")[0] == 200
+def test_deleting_a_house_on_fine_imagery_gives_the_photograph_back(served):
+    served.start()
+    both = served.picture([box(10, 10), box(150, 90)], metres=0.3)
+    one = served.picture([box(10, 10)], metres=0.3)
+    assert (both != PHOTO)[:, 400:].any() and np.array_equal(one[:, 400:], PHOTO[:, 400:])
+    assert np.array_equal(served.picture([], metres=0.3), PHOTO)
+
+
+def test_a_size_is_metres_on_the_ground_on_a_site_in_degrees(served):
+    write_tiff(served.folder / "site.tif", BANDS, "EPSG:4326", DEGREES)
+    saved = json.loads(served.start(pre="site.tif").export("plan", [box(30, 30)]).read_text())
+    ring = np.array(saved["features"][0]["geometry"]["coordinates"][0])
+    a, b, c = np.transpose(warp.transform("EPSG:4326", "EPSG:32631", *ring[:3].T))
+    assert (math.dist(a, b), math.dist(b, c)) == pytest.approx((12, 18), abs=0.02)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_geotiff_with_a_collar_comes_back_as_sample_py_writes_it(served, count):
+    bands = BANDS[:count].copy()
+    bands[:, :90] = 0
+    site = write_tiff(served.folder / "collar.tif", bands, nodata=0)
+    served.start().site = served.open(site)["site"]
+    saved = served.export("plan", [WEST])
+    made = served.export("result", [WEST]), served.sampled(saved, pre="collar.tif")
+    with rasterio.open(made[0]) as ours, rasterio.open(made[1]) as theirs:
+        assert ours.profile == theirs.profile and ours.bounds[0::3] == (EAST, NORTH)
+        assert "Generated by UP-Diff" in ours.tags()["TIFFTAG_IMAGEDESCRIPTION"]
+        assert np.array_equal(values := ours.read(), theirs.read())
+    assert not values[:, :90].any() and (values != bands).any()
+    assert (served.picture([WEST]) == np.moveaxis(values, 0, -1)).all()
+
+
+@pytest.mark.parametrize("pre", ["site.png", "site.tif"])
+@pytest.mark.parametrize("plan", [[TREE], [WEST, STREET, box(5, 5, 90, 90, "boundary")]])
+def test_a_saved_plan_loads_as_it_was(served, pre, plan):
+    write_tiff(served.folder / "site.tif", BANDS)
+    loaded = served.start(pre=pre).open(served.export("plan", plan, seed=7, metres=0.4))
+    assert loaded == {"shapes": plan, "seed": 7, "metres": 0.4, "far": 0}
+
+
+def test_a_dropped_mask_is_a_plan_and_a_photograph_is_a_site(served):
+    mask = np.zeros(PHOTO.shape[:2], bool)
+    mask[50:90, 50:100], mask[60:70, 60:70], mask[200, 300:303] = True, False, True
+    Image.fromarray(mask).convert("RGBA").save(path := served.folder / "plan.png")
+    saved = served.start().export("plan", served.open(path)["shapes"])
+    site = open_site(served.folder / "site.png")
+    assert np.array_equal(open_plan(PlanSources(saved), site)(site.whole).marked, mask)
+    assert list(served.open(served.folder / "site.png")) == ["site"]
+    Image.fromarray(mask[:300]).save(path)
+    assert served.open(path)["error"].startswith("plan.png is 600×300 px")
+
+
+def test_a_site_is_uploaded_with_its_world_file_and_outlives_the_server(served):
+    (world := served.folder / "site.pgw").write_text("1\n0\n0\n-1\n100\n100\n")
+    site = served.start().open(world, served.folder / "site.png")["site"]
+    world.unlink()
+    refusal = served.start().ask("/site", site=site)[1]
+    assert refusal == {"error": "site.png: has a grid but no CRS, so no unit", "asks": "metres"}
+    assert served.ask("/site", site=site, metres=1)[1]["pixel"] == [1, 1]
+
+
+def test_a_site_too_large_to_hold_is_seen_and_built_on_a_view_at_a_time(served):
+    grid, where = rasterio.Affine(0.5, 0, EAST, 0, -0.5, NORTH), ((8192, 8592), (8192, 8792))
+    with rasterio.open(
+        served.folder / "large.tif", "w", "GTiff", 9000, 9000, 3, "EPSG:32614", grid, "uint8",
+        tiled=True, sparse_ok=True,
+    ) as file:  # fmt: skip
+        file.write(BANDS, window=where)
+    made = served.start(pre="large.tif").ask("/generate", {"shapes": [box(4200, 4200)], "seed": 0})
+    view = {"top": 8192, "bottom": 8592, "left": 8192, "right": 8792}
+    assert np.array_equal(pixels(served.ask("/view", step=1, **view)[1])[..., :3], PHOTO)
+    layer = pixels(served.ask("/view", step=4, **view, **made[1])[1])
+    assert layer.shape == (100, 150, 4) and layer[56, 55, 3] and not layer[:20, :, 3].any()
+
+
+def test_serve_takes_a_plan_once_and_then_keeps_the_edits(served):
+    saved = served.start().export("plan", [WEST, STREET], seed=5)
+    work = served.start("--change", saved).ask("/work")[1]
+    assert work["plan"]["shapes"] == [WEST, STREET] and work["plan"]["seed"] == 5
+    edited = work | {"time": work["time"] + 1, "plan": work["plan"] | {"shapes": [TREE]}}
+    for late_or_not in (edited, work):
+        served.ask("/work", late_or_not)
+    assert served.start("--change", saved).ask("/work")[1] == edited
+    other = served.start("--change", served.export("plan", [EASTERN])).ask("/work")[1]
+    assert other["plan"]["shapes"] == [EASTERN] and other["past"] == [edited["plan"]]
+
+
+def test_a_model_of_buildings_leaves_the_rest_out(served, small_folder):
+    served.model = small_folder
+    shown = served.start().picture([WEST, STREET])
+    assert (shown != PHOTO).any() and np.array_equal(shown, served.picture([box(20, 40)]))
+    assert len(served.open(served.export("plan", [WEST, STREET]))["shapes"]) == 2
+
+
+def test_a_tabs_new_request_ends_its_last(served, monkeypatch):
+    paint = Predictor.paint
+
+    def overtaken(*arguments):
+        served.server.routes.jobs["a"] = [0.0]
+        return paint(*arguments)
+
+    monkeypatch.setattr(Predictor, "paint", overtaken)
+    plan = {"shapes": [WEST], "seed": 0}
+    assert [served.start().ask("/generate", plan, tab=tab)[0] for tab in "ab"] == [409, 200]
+
+
+def test_only_the_page_itself_is_answered(served):
+    assert served.start().server.server_address[0] == "127.0.0.1"
+    assert served.ask("/site", headers={"Origin": served.url})[0] == 200
     for foreign in (
         {"Origin": "http://elsewhere.example"},
         {"Origin": "null"},
-        {"Host": f"elsewhere.example:{server.server_port}"},
-        {"Sec_Fetch_Site": "cross-site"},
+        {"Host": f"elsewhere.example:{served.port}"},
+        {"Sec-Fetch-Site": "cross-site"},
     ):
-        assert ask(server, "/site.png", **foreign)[0] == 403
-    assert ask(server, "/../server.py")[0] == 404
+        assert served.ask("/site", headers=foreign)[0] == 403
+    assert served.ask("/../server.py")[0] == 404
+    assert served.ask("/work", site="..")[0] == 400
 
 
-def test_bad_requests_leave_it_working(server):
-    generate, plan = (
-        f"/generate?site={server.studio.name}",
-        saved(Image.fromarray(houses(40))).getvalue(),
+def test_bad_requests_get_one_line_in_the_pages_words(served):
+    served.start()
+    assert served.ask("/open", b"", {"Content-Length": str(MAX_UPLOAD + 1)})[0] == 413
+    line = {"type": "LineString", "coordinates": [[10, -10], [90, -90]]}
+    (path := served.folder / "plan.geojson").write_text(json.dumps(line))
+    assert (
+        served.open(path)["error"]
+        == "plan.geojson: an open line cannot be read as building (1 found)"
     )
-    status, body = ask(server, "/site", b"not a picture")
-    assert status == 400 and json.loads(body)["error"].startswith("not an image")
-    assert ask(server, "/site", b"", Content_Length=str(MAX_UPLOAD + 1))[0] == 413
-    assert ask(server, "/site", saved(Image.new("1", (5000, 8))).getvalue())[0] == 400
-    assert ask(server, "/site?metres=300", plan)[0] == 400
-    assert ask(server, generate, saved(Image.new("1", (8, 8))).getvalue())[0] == 400
-    assert ask(server, f"{generate}&alternative=x", plan)[0] == 400
-    assert ask(server, "/generate?site=stale", plan)[0] == 409
-    with server.busy:
-        assert ask(server, generate, plan)[0] == 409
-    status, body = ask(server, generate, plan)
-    assert status == 200 and read_photo(io.BytesIO(body)).shape == PHOTO.shape
+    for path, body, query in (
+        ("/site", None, {"metres": 300}),
+        ("/site", None, {"metres": "nan"}),
+        ("/view", None, {"top": 0, "bottom": 900, "left": 0, "right": 9, "step": 1}),
+        ("/open", b"x", {"files": '[["..", 1]]'}),
+        ("/open", b"x", {"files": '[["a.png", 1]]'}),
+        ("/work", {"time": 1}, {}),
+        ("/generate", b"[", {}),
+        ("/generate", {"shapes": [WEST], "seed": -1}, {}),
+        ("/generate", {"shapes": [{"kind": "building"}], "seed": 0}, {}),
+        ("/generate", {"shapes": [WEST, box(900, 900, kind="boundary")], "seed": 0}, {}),
+    ):
+        status, reply = served.ask(path, body, **query)
+        assert status == 400 and not re.search("--|/|\n", reply["error"])
+    assert np.array_equal(served.picture([box(900, 900)]), PHOTO)
 
 
-@pytest.mark.full
-def test_the_whole_flow_in_chromium(server, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    origin, requests, errors = f"http://127.0.0.1:{server.server_port}", [], []
-    upload = scene(1, 500)[0]
-    Image.fromarray(upload).save(tmp_path / "mine.png")
-    with sync_playwright() as playwright:
-        path = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        page = playwright.chromium.launch(executable_path=path).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-
-        def at(x, y):
-            box = page.locator("#plan").bounding_box()
-            return box["x"] + x * box["width"] / 500, box["y"] + y * box["height"] / 500
-
-        def drag(tool, start, end):
-            page.get_by_label(tool, exact=True).check()
-            page.mouse.move(*at(*start))
-            page.mouse.down()
-            page.mouse.move(*at(*end), steps=4)
-            page.mouse.up()
-
-        def download(button, read):
-            with page.expect_download() as pending:
-                page.click(button)
-            return read(pending.value.path())
-
-        def status(text):
-            expect(page.locator("#status")).to_contain_text(text, timeout=60_000)
-
-        page.goto(origin)
-        status("600 × 400")
-        dropped = page.evaluate_handle(
-            "() => { const d = new DataTransfer();"
-            "d.items.add(new File(['x'], '<b>.png')); return d; }"
-        )
-        page.dispatch_event("body", "drop", {"dataTransfer": dropped})
-        status("<b>.png: not an image")
-        page.set_input_files("#file", tmp_path / "mine.png")
-        status("500 × 500")
-
-        drag("Rectangle", (20, 20), (100, 60))
-        drag("Erase", (60, 0), (60, 80))
-        drag("Brush", (20, 120), (80, 120))
-        page.get_by_label("Polygon").check()
-        page.mouse.click(*at(130, 20))
-        page.mouse.click(*at(190, 20))
-        page.mouse.dblclick(*at(160, 80))
-        drag("Street", (100, 400), (400, 400))
-        assert ndimage.label(download("#save-plan", read_mask))[1] == 4 + 16
-        page.click("#undo")
-        plan = download("#save-plan", read_mask)
-        assert plan[40, 30] and plan[40, 90] and plan[120, 50] and plan[40, 160]
-        assert not plan[40, 60] and not plan[200:].any()
-
-        page.click("#clear")
-        Image.fromarray(plan).save(tmp_path / "earlier.png")
-        page.set_input_files("#plan-file", tmp_path / "earlier.png")
-        status("Added earlier.png")
-        assert np.array_equal(download("#save-plan", read_mask), plan)
-
-        page.dblclick("#generate")
-        status("Done in")
-        expect(page.locator("#progress")).to_have_attribute("value", "1")
-        first = download("#save-result", read_photo)
-        assert np.array_equal(first[300:], upload[300:]) and (first != upload)[plan].mean() > 0.9
-        page.locator("#split").fill("50")
-        expect(page.locator("#after")).to_have_css("clip-path", "inset(0px 0px 0px 50%)")
-        for button, label, same in (("#next", "2 of", False), ("#previous", "1 of", True)):
-            page.click(button)
-            expect(page.locator("#alternative")).to_contain_text(label, timeout=60_000)
-            assert np.array_equal(download("#save-result", read_photo), first) == same
-    assert not errors and all(url.removeprefix("blob:").startswith(origin) for url in requests)
+def test_without_the_extra_it_says_what_to_install(refused, monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "shapely" and find(name))
+    assert refused(main, "--serve").endswith('the page needs shapely: pip install ".[planner]"')

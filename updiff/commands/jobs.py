@@ -1,12 +1,11 @@
 """What sample.py is asked for, as a series of jobs: the example, one site, or a data set."""
 
 import json
-import math
 import zlib
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,19 +14,18 @@ from PIL import Image
 from tqdm import tqdm
 
 from updiff.common.devices import PRECISIONS
+from updiff.common.files import cache_folder
 from updiff.common.pixels import as_trained
 from updiff.common.plan import Plan, PlanReader
 from updiff.common.ranks import Ranks
 from updiff.errors import InputError
 from updiff.inference.predictor import Predictor
 from updiff.inference.windows import scale_of
-from updiff.io import datasets, images, sheets
+from updiff.io import datasets, formats, images, sheets
 from updiff.io.layers import counted
 from updiff.io.models import BUNDLED
 from updiff.io.plans import PlanSources, open_plan
 from updiff.io.site import Canvas, Picture, Site, open_site, read_site
-from updiff.page.server import Server
-from updiff.page.studio import Studio
 from updiff.samplers import Sampling
 
 EXAMPLE_SITE, EXAMPLE_PLAN = BUNDLED / "site.jpg", BUNDLED / "plan.png"
@@ -78,6 +76,10 @@ def understood(
     holds = ", ".join(plan.holds) or "an empty plan"
     print("; ".join([holds, f"{metres:.3g} m a pixel, {origin}", *plan.notes]), flush=True)
     return site, plan
+
+
+def plan_sources(args: Namespace) -> PlanSources:
+    return PlanSources(**{field.name: getattr(args, field.name) for field in fields(PlanSources)})
 
 
 def seeds(args: Namespace) -> range:
@@ -134,7 +136,7 @@ def one_site(args: Namespace, load: Load) -> Iterator[Job]:
     images.check_format(out)
     paths = {n: out.with_stem(f"{out.stem}-seed{n}") if several else out for n in seeds(args)}
     sheet = out.with_name(f"{out.stem}-sheet.png")
-    plan = PlanSources(**{field.name: getattr(args, field.name) for field in fields(PlanSources)})
+    plan = plan_sources(args)
     inputs = [Path(str(source)) for source in (args.pre, *plan.layers.values())]
     check_outputs([*paths.values(), *[sheet] * several], inputs)
     site, reader = understood(args.pre, plan, args.pixel_size, load())
@@ -180,10 +182,22 @@ def data_set(args: Namespace, load: Load) -> Iterator[Job]:
     ranks.say(str(args.out))
 
 
-def serve(args: Namespace, predictor: Predictor) -> None:
-    how = predictor.sampling(args.seed, args.steps, args.sampler, args.guidance)
-    studio = Studio(predictor, how, args.margin or math.inf)
-    studio.open(args.pre or EXAMPLE_SITE, args.pixel_size)
-    with Server(studio, args.port) as server:
+def serve(args: Namespace, load: Load) -> None:
+    formats.require("--serve", "rasterio", "pyogrio", "shapely", doing="the page")
+    from updiff.page.routes import Routes
+    from updiff.page.server import Server
+    from updiff.page.store import Store
+    from updiff.page.studio import Studio
+
+    def describe(pre: Path, metres: float | None, how: Sampling) -> str:
+        made = {"pre": pre, "change": Path("plan.geojson"), "pixel_size": metres, "keep": True}
+        return recipe(Namespace(**vars(args) | asdict(PlanSources()) | made), load(), how)
+
+    how = load().sampling(args.seed, args.steps, args.sampler, args.guidance)
+    routes = Routes(Studio(load(), how, args.margin, describe), Store(cache_folder() / "page"))
+    sources = plan_sources(args)
+    resume = not (args.pre or args.pixel_size or sources.layers)
+    with Server(routes, args.port) as server:
+        routes.begin(args.pre or EXAMPLE_SITE, args.pixel_size, sources, resume)
         print(f"Draw at http://127.0.0.1:{server.server_port}/ (Ctrl-C ends it)", flush=True)
         server.serve_forever()

@@ -54,7 +54,7 @@ def parser() -> Parser:
         help="how far from the plan --keep may change a pixel (default: the model's reach)",
     )
     add("--pixel-size", type=float, metavar="M", help="in metres (default: the file's or model's)")
-    add("--serve", action="store_true", help="start the drawing page")
+    add("--serve", action="store_true", help="start the plan editor, on any --pre and --change")
     add("--port", type=number(int, 0), default=8765, help="of the page; 0 takes any that is free")
     parser.add_hardware()
     return parser
@@ -72,8 +72,8 @@ def check(args: argparse.Namespace) -> None:
         raise InputError("--out is needed: say where to write the result")
     if args.margin and not (args.keep or args.serve):
         raise InputError("--margin goes with --keep")
-    if args.serve and (planned or args.port > 65535):
-        raise InputError("--serve takes a --port up to 65535, and its plan is drawn on the page")
+    if args.serve and args.port > 65535:
+        raise InputError("--serve takes a --port up to 65535")
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -86,7 +86,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         # A large model is slow to load, so that waits until the outputs are known to be good.
         load = cache(lambda: updiff.load(args.model, args.device, args.precision))
         if args.serve:
-            jobs.serve(args, load())
+            jobs.serve(args, load)
             return
         source = jobs.data_set if args.data else jobs.one_site if args.pre else jobs.example
         for job in source(args, load):

@@ -111,11 +111,12 @@ class Predictor:
         keep: bool = False,
         margin: float | None = None,
         noise: Noise = None,
-        windows: list[Window] | None = None,
+        paint: Callable[..., tuple[np.ndarray, np.ndarray | None]] | None = None,
     ) -> None:
         """The one pipeline: generate each window at the model's resolution, and lay it over.
 
-        `windows` limits the work to a part of the site. `predict` explains the rest.
+        `paint` stands in for the method, so that a caller can remember the windows that it has
+        seen. `predict` explains the rest.
         """
         if margin is not None and not (keep and margin >= MIN_MARGIN):
             raise InputError(f"a margin goes with keep, and is at least {MIN_MARGIN} px")
@@ -124,9 +125,9 @@ class Predictor:
         config, scale = self.config, scale_of(site, self.config)
         confined = keep or config.local
         region = Region(scale.max(), margin or math.inf) if confined else None
-        if windows is None and (keep or site.pixel_size or (config.inpaints and noise is None)):
+        if noise is None and (confined or site.pixel_size):
             windows = split(site, config, plan if confined else None)
-        elif windows is None:
+        else:
             windows = [Window(site.whole, site.whole)]
         # With no pixel size only a raw scene is resized, and then as in training.
         there, back = ("bicubic", "bicubic") if site.pixel_size else ("nearest", "lanczos")
@@ -143,7 +144,7 @@ class Predictor:
             if weight.any():
                 photo, drawn = resize(site.filled(box), shape, there), drawn.resize(shape, there)
                 corner = [round(span.start * s) for span, s in zip(box, scale, strict=True)]
-                new, opacity = self.paint(photo, drawn, zone, z, step, corner)
+                new, opacity = (paint or self.paint)(photo, drawn, zone, z, step, corner)
                 if opacity is not None:
                     weight *= resize(opacity, weight.shape, "bilinear")
                 composite(canvas, box, resize(new, weight.shape, back), weight)

@@ -1,6 +1,7 @@
 """Cutting a site into windows, which the model sees one at a time at its own resolution."""
 
 import math
+from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -10,12 +11,14 @@ from updiff.common.pixels import Box
 from updiff.common.plan import PlanReader
 from updiff.config import LATENT_STRIDE, Settings
 from updiff.errors import InputError
+from updiff.inference.region import REACH
 from updiff.io.site import Site
 
 COARSEST, FINEST = 4, 1 / 16  # a site's pixel size, over the model's
 CORE = 2048  # a window's side, before its context, in the model's pixels
 CONTEXT = 128
 SEAM = 16  # two windows cross-fade this far to each side of their border
+APART = 2 * (REACH + SEAM) + 8  # marks with this much between them share no new pixel, and no seam
 
 
 class Window(NamedTuple):
@@ -74,16 +77,36 @@ def split(site: Site, config: Settings, near: PlanReader | None) -> list[Window]
         [slice(start, min(start + side, limit)) for start in range(0, limit, side)]
         for side, limit in zip(sides, site.shape, strict=True)
     )
-    windows = []
+    gaps, windows = max(APART, config.tile) / scale, []
     for core in product(down, across):
         box = widen(core, CONTEXT)
-        if near:
-            marked = near(box).marked
-            if not marked.any():
-                continue
-            box = intersection(box, widen(bounds(marked, box), CONTEXT))
-        windows.append(Window(core, widen(box, 0, least=config.tile)))
+        if not near:
+            windows.append(Window(core, widen(box, 0, least=config.tile)))
+            continue
+        for part, group in groups(near(box).marked, box, core, gaps):
+            seen = intersection(box, widen(group, CONTEXT))
+            windows.append(Window(part, widen(seen, 0, least=config.tile)))
     return windows
+
+
+def groups(marked: np.ndarray, box: Box, core: Box, gaps: np.ndarray) -> Iterator[tuple[Box, Box]]:
+    """Each group of marks that empty strips wider than `gaps` set apart: its part of `core`, and
+    its bounds. An edit to one group then leaves the windows of the others as they were."""
+    if not marked.any() or any(span.start >= span.stop for span in core):
+        return
+    for axis, span in enumerate(box):
+        at = np.flatnonzero(marked.any(1 - axis))
+        if len(wide := np.flatnonzero(np.diff(at) > gaps[axis])):
+            cut = int(at[wide[0]] + at[wide[0] + 1]) // 2
+            sides = slice(0, span.start + cut), slice(span.start + cut, span.stop)
+            for half, side in zip(np.split(marked, [cut], axis), sides, strict=True):
+                yield from groups(half, within(box, side, axis), within(core, side, axis), gaps)
+            return
+    yield core, bounds(marked, box)
+
+
+def within(box: Box, span: slice, axis: int) -> Box:
+    return intersection(box, (box[0], span) if axis else (span, box[1]))
 
 
 def bounds(marked: np.ndarray, box: Box) -> Box:

@@ -17,10 +17,10 @@ RASTERS = (".img", ".ntf", ".ecw", ".sid")  # which Pillow does not know
 VECTORS = (".geojson", ".json", ".shp", ".gpkg", ".kml", ".kmz", ".dxf", ".gml", ".fgb", ".zip")
 
 
-def require(source: images.Source, *modules: str) -> None:
+def require(source: images.Source, *modules: str, doing: str = "reading this") -> None:
     for module in modules:
         if not importlib.util.find_spec(module):
-            raise InputError(f'{source}: reading this needs {module}: pip install ".[planner]"')
+            raise InputError(f'{source}: {doing} needs {module}: pip install ".[planner]"')
 
 
 def is_known_to_pillow(path: Path) -> bool:

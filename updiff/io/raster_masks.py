@@ -31,7 +31,7 @@ def outlines(drawing: Drawing, background: str) -> np.ndarray:
     return np.concatenate([pieces[~cut], shapely.get_parts(shapely.union_all(pieces[cut]))])
 
 
-def raster_plan(drawing: Drawing, background: str, kind: str, site: Site) -> Layer:
+def mask_shapes(drawing: Drawing, background: str, kind: str, site: Site) -> list[Shape]:
     ground, raster = Ground(site), drawing.raster
     if raster and raster.placed and ground.placed and (ground.crs or not raster.crs):
         crs, grid = raster.crs, raster.dataset.transform
@@ -41,5 +41,9 @@ def raster_plan(drawing: Drawing, background: str, kind: str, site: Site) -> Lay
     sheet = moved(shapely.box(0, 0, *drawing.shape[::-1]), grid)
     if not ground.outline.intersects(ground.place(np.array([sheet]), crs, drawing.name)[0]):
         raise ground.missed(drawing.name, crs, sheet.bounds)
-    shapes = [Shape(mark, kind, crs=crs) for mark in moved(outlines(drawing, background), grid)]
+    return [Shape(mark, kind, crs=crs) for mark in moved(outlines(drawing, background), grid)]
+
+
+def raster_plan(drawing: Drawing, background: str, kind: str, site: Site) -> Layer:
+    shapes = mask_shapes(drawing, background, kind, site)
     return shapes_plan(shapes, site, drawing.name) if shapes else empty(kind, [])

@@ -95,14 +95,19 @@ def burn(shapes: Any, like: np.ndarray, transform: Affine) -> np.ndarray:
     return like
 
 
-def shapes_plan(shapes: Sequence[Shape], site: Site, name: str = "the plan") -> Layer:
-    """`site` must have a pixel size."""
-    ground = Ground(site)
+def on_ground(shapes: Sequence[Shape], ground: Ground, name: str) -> np.ndarray:
+    """Their geometry, in metres from the site's corner."""
     own, placed = np.array([s.geometry for s in shapes], object), np.full(len(shapes), None)
     for crs in {id(shape.crs): shape.crs for shape in shapes}.values():
         same = np.array([shape.crs is crs for shape in shapes])
         placed[same] = ground.place(own[same], crs, name)
-    parts, owners = single_parts(placed)
+    return placed
+
+
+def shapes_plan(shapes: Sequence[Shape], site: Site, name: str = "the plan") -> Layer:
+    """`site` must have a pixel size."""
+    ground = Ground(site)
+    parts, owners = single_parts(on_ground(shapes, ground, name))
     kinds = np.array([shape.kind for shape in shapes], object)[owners]
     close_outlines(parts, kinds)
     forms, drawn = shapely.get_dimensions(parts), parts.copy()

@@ -1,1 +1,1 @@
-"""The drawing page: its server, and what it works on."""
+"""The plan editor: its server, and in static/ the page itself."""

@@ -1,67 +1,118 @@
-"""What the drawing page works on: a site, and the latest prediction of each alternative."""
+"""From a site, a plan and a seed to a picture or a file, by the path that sample.py takes."""
 
-import math
-import secrets
-from dataclasses import replace
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import shapely
+from PIL import Image
 
-from updiff.common.plan import Plan
+from updiff.common.pixels import Box
+from updiff.config import KINDS
 from updiff.errors import InputError
-from updiff.inference.compositing import composite
 from updiff.inference.predictor import Predictor
-from updiff.inference.region import REACH, Region
-from updiff.inference.windows import scale_of, split
-from updiff.io.site import Picture, Site, open_site
+from updiff.inference.windows import scale_of
+from updiff.io import images, sheets
+from updiff.io.placing import Ground
+from updiff.io.plans import PlanSources, open_plan
+from updiff.io.shapes import WIDTHS
+from updiff.io.site import Canvas, Site, open_site
+from updiff.io.vectors import LIMITS
+from updiff.page.memory import Memory
+from updiff.page.shapes import Drawn, geometry_of, to_geojson
+from updiff.page.views import Overlay, photo_view
 from updiff.samplers import Sampling
 
-MAX_SIDE = 4096  # what a browser's canvas handles at ease
-ALTERNATIVES = 8
+SHEET_SIDE = 1024
+
+Recipe = Callable[[Path, float | None, Sampling], str]  # a result's metadata
+
+
+@dataclass(frozen=True)
+class Design:
+    """All that a picture depends on."""
+
+    path: Path
+    metres: float | None  # the pixel size, if the user has given one
+    shapes: list[Drawn]
+    seed: int
 
 
 class Studio:
-    site: Site
+    def __init__(
+        self, predictor: Predictor, how: Sampling, margin: float | None, recipe: Recipe
+    ) -> None:
+        self.predictor, self.how, self.margin, self.recipe = predictor, how, margin, recipe
+        self.memory, self.busy = Memory(predictor), threading.Lock()
+        self.site = lru_cache(maxsize=4)(open_site)
 
-    def __init__(self, predictor: Predictor, how: Sampling, margin: float) -> None:
-        self.predictor, self.how, self.margin = predictor, how, margin
-        self.progress = 0.0
+    def measured(self, path: Path, metres: float | None) -> Site:
+        """The site with a pixel size: its own, or the one that the model assumes."""
+        site, config = self.site(path, metres), self.predictor.config
+        assumed = float(scale_of(site, config).max() * config.pixel_size)
+        return replace(site, pixel_size=site.pixel_size or (assumed, assumed))
 
-    def open(self, path: Path, pixel_size: float | None) -> None:
-        """Start on another site. If it cannot be used, the present one stays."""
-        site = open_site(path, pixel_size)
-        if max(site.shape) > MAX_SIDE:
-            raise InputError(f"{path}: the page takes up to {MAX_SIDE} px on a side; crop the site")
-        held = site.picture()  # the file may go
-        photo, alpha = held.before, None if held.alpha is None else held.alpha.__getitem__
-        site = replace(site, photo=photo.__getitem__, alpha=alpha, raster=None)
-        self.scale = scale_of(site, self.predictor.config)
-        self.site, self.photo, self.name = site, photo, secrets.token_hex(8)
-        self.metres = float(self.scale[1]) * self.predictor.config.pixel_size
-        self.latest: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    def geojson(self, design: Design) -> str:
+        ground = Ground(self.measured(design.path, design.metres))
+        return to_geojson(design.shapes, ground, {"seed": design.seed, "metres": design.metres})
 
-    def describe(self) -> dict[str, object]:
-        height, width = self.site.shape
-        facts = {"name": self.name, "width": width, "height": height, "metres": self.metres}
-        return facts | {"alternatives": ALTERNATIVES}
+    def learnt(self, design: Design) -> Design:
+        """Without what the model would refuse. The page says so, and keeps it in the plan."""
+        config = self.predictor.config
+        shapes = [shape for shape in design.shapes if shape["kind"] in config.kinds + LIMITS]
+        return replace(design, shapes=[s if config.inpaints else s | {"roof": ""} for s in shapes])
 
-    def generate(self, mask: np.ndarray, alternative: int) -> np.ndarray:
-        """Redo only what lies near the difference between this plan and the alternative's last."""
-        if alternative not in range(ALTERNATIVES):
-            raise InputError(f"there are {ALTERNATIVES} alternatives, counted from 0")
-        before, result = self.latest.get(alternative, (np.zeros_like(mask), self.photo))
-        plan, edited = (Plan.of_buildings(m).crop for m in (mask, mask != before))
-        self.progress, fresh, picture = 0.0, Picture(self.photo), Picture(result)
-        how = self.how._replace(
-            seed=self.how.seed + alternative, progress=lambda f: setattr(self, "progress", f)
-        )
-        # Always from the photograph, never from an earlier result, so that edits add no wear.
-        windows = split(self.site, self.predictor.config, edited)
-        self.predictor.render(self.site, plan, fresh, how, True, math.inf, windows=windows)
-        # All that an erased building had changed is replaced; the fade lies beyond that.
-        region = Region(self.scale.max(), self.margin, solid=REACH, reach=1.2 * REACH)
-        for window in windows:
-            weight = region.weight(edited(window.box).marked) * window.share(self.site, self.scale)
-            composite(picture, window.box, fresh.pixels[window.box], weight)
-        self.latest[alternative] = mask, picture.pixels
-        return picture.pixels
+    def render(self, design: Design, canvas: Canvas, progress: Callable[[float], object]) -> None:
+        """Through the very file that the page saves, so that sample.py makes the same of it."""
+        design, measured = self.learnt(design), self.measured(design.path, design.metres)
+        how = self.how._replace(seed=self.predictor.sampling(design.seed).seed, progress=progress)
+        outline = Ground(measured).outline
+        if not any(shape["kind"] in KINDS and meets(shape, outline) for shape in design.shapes):
+            return
+        limits = [shape for shape in design.shapes if shape["kind"] == "boundary"]
+        if limits and not any(meets(shape, outline) for shape in limits):
+            raise InputError("the boundary lies off the site, so nothing can be built")
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder) / "plan.geojson").write_text(self.geojson(design))
+            plan = open_plan(PlanSources(path), measured)
+        site = self.site(design.path, design.metres)
+        self.predictor.render(site, plan, canvas, how, True, self.margin, paint=self.memory)
+
+    def picture(
+        self, design: Design, progress: Callable[[float], object] = lambda fraction: None
+    ) -> Overlay:
+        overlay = Overlay(self.site(design.path, design.metres))
+        with self.busy:
+            progress(0.0)
+            self.render(design, overlay, progress)
+        return overlay
+
+    def description(self, design: Design) -> str:
+        return self.recipe(design.path, design.metres, self.how._replace(seed=design.seed))
+
+    def save(self, design: Design, path: Path) -> None:
+        site = self.site(design.path, design.metres)
+        with self.busy, site.output(path, self.description(design)) as canvas:
+            self.render(design, canvas, lambda fraction: None)
+
+    def save_sheet(self, design: Design, box: Box, step: int, path: Path) -> None:
+        site = self.measured(design.path, design.metres)
+        before, ground = photo_view(site, box, step), Ground(site)
+        after = Image.alpha_composite(before, self.picture(design).view(box, step))
+        size = before.width, max(1, round(before.height * ground.down / ground.across))
+        across = (box[1].stop - box[1].start) * ground.across
+        titles = [
+            f"Before: {design.path.name}, {across:,.0f} m across",
+            f"After: generated by UP-Diff with seed {design.seed}; not a photograph",
+        ]
+        row = [np.asarray(image.resize(size)) for image in (before, after)]
+        images.save(sheets.sheet([row], titles, SHEET_SIDE), path, self.description(design))
+
+
+def meets(shape: Drawn, outline: shapely.Polygon) -> bool:
+    width = 0 if shape["form"] == "area" else shape.get("width") or WIDTHS.get(shape["kind"], 0)
+    return geometry_of(shape).distance(outline) <= width / 2
