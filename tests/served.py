@@ -16,6 +16,7 @@ from PIL import Image
 from tests import standins
 from tests.test_planner import TINY
 from updiff.commands.sample import main
+from updiff.io import models
 
 for module in ("rasterio", "pyogrio", "shapely"):
     pytest.importorskip(module)
@@ -38,10 +39,13 @@ class Served:
 
         self.model, self.folder, self.port, self.server = model, folder, 0, None
         self.started, serve = queue.Queue(), Server.serve_forever
+
+        def announced(server):
+            self.started.put(server)
+            serve(server, 0.01)
+
         monkeypatch.setenv("UPDIFF_CACHE", str(folder / "cache"))
-        monkeypatch.setattr(
-            Server, "serve_forever", lambda s: self.started.put(s) or serve(s, 0.01)
-        )
+        monkeypatch.setattr(Server, "serve_forever", announced)
         Image.fromarray(PHOTO).save(folder / "site.png")
 
     def run(self, *options):
@@ -50,16 +54,11 @@ class Served:
     def start(self, *options, pre="site.png"):
         """Or start again, on the same port."""
         self.stop()
-        options = [
-            "--serve",
-            "--port",
-            self.port,
-            *options,
-            *["--pre", self.folder / str(pre)] * bool(pre),
-        ]
-        self.thread = threading.Thread(target=self.run, args=options)
+        options = ["--serve", "--port", self.port, *options]
+        options += ["--pre", self.folder / pre] if pre else []
+        self.thread = threading.Thread(target=self.run, args=options, daemon=True)
         self.thread.start()
-        self.server = self.started.get(timeout=60)
+        self.server = self.started.get(timeout=15)
         self.port, self.site = self.server.server_port, self.server.routes.first
         self.url = f"http://127.0.0.1:{self.port}"
         return self
@@ -110,7 +109,9 @@ class Served:
 
 @pytest.fixture(scope="session")
 def planner_folder(tmp_path_factory):
-    return standins.write_model(replace(TINY, tile=64), tmp_path_factory.mktemp("planner"))
+    folder = standins.write_model(replace(TINY, tile=64), tmp_path_factory.mktemp("planner"))
+    models.save_part(folder, "updiff", "decoder", {})  # which must be listed; `frozen` holds it
+    return folder
 
 
 @pytest.fixture

@@ -199,10 +199,8 @@ def test_bad_requests_get_one_line_in_the_pages_words(served):
     assert served.ask("/open", b"", {"Content-Length": str(MAX_UPLOAD + 1)})[0] == 413
     line = {"type": "LineString", "coordinates": [[10, -10], [90, -90]]}
     (path := served.folder / "plan.geojson").write_text(json.dumps(line))
-    assert (
-        served.open(path)["error"]
-        == "plan.geojson: an open line cannot be read as building (1 found)"
-    )
+    error = served.open(path)["error"]
+    assert error == "plan.geojson: an open line cannot be read as building (1 found)"
     for path, body, query in (
         ("/site", None, {"metres": 300}),
         ("/site", None, {"metres": "nan"}),

@@ -18,7 +18,7 @@ from updiff.inference.predictor import Predictor
 pytestmark = pytest.mark.full
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=15_000)
 
 
 class Tab:
@@ -239,9 +239,13 @@ def test_a_site_in_degrees_is_not_stretched_and_gives_files_for_a_gis(served, co
 
 def test_an_edit_during_a_generation_is_marked_stale_and_then_followed(tab, served, monkeypatch):
     begun, release, paint = threading.Event(), threading.Event(), Predictor.paint
-    monkeypatch.setattr(
-        Predictor, "paint", lambda *a: (begun.set(), release.wait(30), paint(*a))[2]
-    )
+
+    def held(*arguments):
+        begun.set()
+        release.wait(30)
+        return paint(*arguments)
+
+    monkeypatch.setattr(Predictor, "paint", held)
     tab.draw("building", (50, 50))
     assert begun.wait(30)
     tab.draw("building", (250, 150))
