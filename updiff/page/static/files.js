@@ -17,10 +17,11 @@ function alike(a, b) {
 /** Add a file's shapes to the plan. One that is there already is replaced, not doubled. */
 async function addPlan(name, { shapes, far, metres, seed }) {
   const plan = await resized(metres);
+  const rescaled = metres === state.plan.metres ? "" : ` It sets the pixel size to ${metres} m.`;
   const others = plan.shapes.filter((old) => !shapes.some((shape) => alike(shape, old)));
   commit({ ...plan, shapes: [...others, ...shapes], seed: seed ?? plan.seed }, []);
   const lost = far ? ` Left out, far from the site: ${counted(far, "feature")}.` : "";
-  say(`Read ${counted(shapes.length, "shape")} from ${name}.${lost}`);
+  say(`Read ${counted(shapes.length, "shape")} from ${name}.${rescaled}${lost}`);
 }
 
 function open(files, as) {
