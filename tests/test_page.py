@@ -223,6 +223,12 @@ def test_bad_requests_get_one_line_in_the_pages_words(served):
     assert np.array_equal(served.picture([box(900, 900)]), PHOTO)
 
 
+def test_a_failure_of_the_model_is_answered(served, monkeypatch):
+    monkeypatch.setattr(Predictor, "paint", lambda *_: 1 / 0)
+    status, reply = served.start().ask("/generate", {"shapes": [WEST], "seed": 0})
+    assert status == 500 and "ZeroDivisionError" in reply["error"]
+
+
 def test_without_the_extra_it_says_what_to_install(refused, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "shapely" and find(name))

@@ -223,6 +223,14 @@ def test_a_street_is_lined_with_houses_where_there_is_room(tab):
     tab.settle()
 
 
+def test_clicks_make_a_tree_a_bent_street_and_a_closed_pond(tab):
+    tab.draw("trees", (30, 30))
+    tab.draw("street", (20, 100), (100, 110), (200, 90))
+    tab.draw("water", (50, 150), (90, 150), (70, 180), (50, 150))
+    made = [(shape["form"], len(shape["rings"][0])) for shape in tab.shapes]
+    assert made == [("point", 1), ("line", 3), ("area", 3)] and not tab.state("state.draft")
+
+
 def test_a_site_in_degrees_is_not_stretched_and_gives_files_for_a_gis(served, context):
     write_tiff(served.folder / "site.tif", BANDS, "EPSG:4326", DEGREES)
     tab = Tab(context, served.start(pre="site.tif").url)

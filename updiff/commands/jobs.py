@@ -205,6 +205,8 @@ def serve(args: Namespace, load: Load) -> None:
     how = load().sampling(args.seed, args.steps, args.sampler, args.guidance)
     routes = Routes(Studio(load(), how, args.margin, describe), Store(cache_folder() / "page"))
     sources = plan_sources(args)
+    if sources != PlanSources() and not sources.layers:
+        raise InputError("--roof, --kind, --where and --background go with a plan such as --change")
     resume = not (args.pre or args.pixel_size or sources.layers)
     with Server(routes, args.port) as server:
         routes.begin(args.pre or EXAMPLE_SITE, args.pixel_size, sources, resume)

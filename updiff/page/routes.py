@@ -10,6 +10,7 @@ from pathlib import Path
 
 from updiff.common.pixels import Box
 from updiff.errors import InputError
+from updiff.io.layers import counted
 from updiff.io.placing import Ground
 from updiff.io.plans import PlanSources
 from updiff.io.shapes import WIDTHS
@@ -56,22 +57,23 @@ class Routes:
 
     def begin(self, path: Path, metres: float | None, sources: PlanSources, resume: bool) -> None:
         """Take the command line's site and plan. Given again, they leave later edits alone."""
+        seed, saved_metres = uploads.saved_settings(sources.change)
+        metres = saved_metres if metres is None else metres
         ground = Ground(measured := self.studio.measured(path, metres))
-        saved = uploads.saved_settings(Path(str(sources.change)))
-        if metres is None and saved.get("metres"):
-            return self.begin(path, metres_of(saved["metres"]), sources, resume)
-        shapes, site = uploads.read_plan(sources, measured)[0], self.store.refer(path)
-        self.example, self.first = site, "" if resume else site
+        shapes, far = uploads.read_plan(sources, measured)
+        if far:
+            print(f"Left out, far from the site: {counted(far, 'feature')}")
+        self.example = site = self.store.refer(path)
+        self.first = "" if resume else site
         given = digest(json.dumps([shapes, metres]).encode())
         if (shapes or metres) and given != self.store.read(site, "given"):
             old = self.store.read(site, "work")
-            plan = {"shapes": shapes, "pixel": [ground.across, ground.down]}
-            plan["seed"] = saved.get("seed", self.studio.how.seed)
-            plan = (old["plan"] if old and not shapes else plan) | {"metres": metres}
+            seed = self.studio.how.seed if seed is None else seed
+            new = {"shapes": shapes, "seed": seed, "pixel": [ground.across, ground.down]}
+            plan = (old["plan"] if old and not shapes else new) | {"metres": metres}
             past = [*old["past"], old["plan"]] if old else []
             self.store.save(site, {"time": time.time() * 1000, "plan": plan, "past": past})
             self.store.write(site, "given", given)
-        return None
 
     def sites(self, query: Query) -> Reply:
         """The one to start on comes first."""
@@ -114,12 +116,11 @@ class Routes:
             ):
                 read_site(path)
                 return as_json({"site": self.store.keep(path)})
-            saved = uploads.saved_settings(path)
-            metres = metres_of(saved.get("metres") or query.get("metres"))
+            seed, metres = uploads.saved_settings(path)
+            metres = metres_of(metres or query.get("metres"))
             site = self.studio.measured(self.store.path(query.get("site", "")), metres)
             sources = PlanSources(path, kind=query.get("kind"), background=query.get("background"))
             shapes, far = uploads.read_plan(sources, site)
-        seed = self.studio.predictor.sampling(saved["seed"]).seed if "seed" in saved else None
         return as_json({"shapes": shapes, "far": far, "metres": metres, "seed": seed})
 
     def design(self, query: Query, body: bytes) -> Design:
@@ -142,7 +143,8 @@ class Routes:
             job[0] = fraction
 
         key = digest(repr(design).encode())
-        self.results[key] = self.results.pop(key, None) or self.studio.picture(design, progress)
+        self.results[key] = self.results.get(key) or self.studio.picture(design, progress)
+        self.results.move_to_end(key)
         while len(self.results) > RESULTS:
             self.results.popitem(last=False)
         return as_json({"result": key})

@@ -1,5 +1,6 @@
 """The page's server. It listens on loopback, and answers only its own page."""
 
+import traceback
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -41,6 +42,10 @@ class Handler(BaseHTTPRequestHandler):
             status, reply = refusal.args[0], as_json({"error": refusal.args[1]})
         except (InputError, OSError) as error:
             status, reply = HTTPStatus.BAD_REQUEST, as_json(explained(error))
+        except Exception as error:  # such as a full GPU; with no reply, the page would ask forever
+            traceback.print_exc()
+            line = f"the server failed ({type(error).__name__}); its terminal has the details"
+            status, reply = HTTPStatus.INTERNAL_SERVER_ERROR, as_json({"error": line})
         with suppress(ConnectionError):  # the page has moved on, or has been closed
             self.send(status, *reply)
 

@@ -63,13 +63,14 @@ def is_mask(path: Path) -> bool:
     return True
 
 
-def saved_settings(path: Path) -> dict[str, Any]:
-    """The seed and the pixel size, if the page saved this plan."""
+def saved_settings(source: object) -> tuple[int | None, float | None]:
+    """The seed and any pixel size, if the page saved this plan."""
+    path = Path(str(source))
     try:
         settings = json.loads(path.read_bytes())[SETTINGS] if path.suffix == ".geojson" else {}
-        return {key: settings[key] for key in ("seed", "metres") if key in settings}
-    except (ValueError, LookupError, TypeError, RecursionError, OSError):
-        return {}
+        return abs(int(settings["seed"])), settings["metres"] and float(settings["metres"])
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, OSError):
+        return None, None
 
 
 def vector_shapes(path: Path, kind: str, sources: PlanSources, site: Site) -> list[Shape]:

@@ -120,6 +120,5 @@ map.onpointerup = (event) => {
   (ended?.moved ? ended.drop : ended?.click)?.(locate(event));
 };
 map.onpointercancel = abandon;
-map.ondblclick = () => sketch.finish();
 map.oncontextmenu = (event) => event.preventDefault(); // the right button pans
 on("site", abandon);

@@ -8,7 +8,9 @@ import { say } from "./messages.js";
 import { state, tell } from "./state.js";
 
 export const SLOP = 4; // screen pixels within which two places are the same
+const DOUBLE_CLICK = 500; // milliseconds
 let points = [];
+let closed = {}; // where and when a ring was last closed: a second click there begins nothing
 
 /** What some points make with the present tool, if anything. */
 function shapeOf(ring) {
@@ -46,12 +48,16 @@ export function finish(ring = points) {
   else say(`That is too small to be a shape. ${HINTS[state.tool]}`);
 }
 
+/** A click on the last point or on the first ends the shape, and so a double-click does. */
 export function click(point) {
   const isAt = (other) => other && apart(point, other) * camera.zoom < 2 * SLOP;
+  if (isAt(closed.at) && Date.now() - closed.time < DOUBLE_CLICK) return;
+  if (isAt(points.at(-1))) return finish();
   if (points.length > 2 && isAt(points[0])) {
+    closed = { at: point, time: Date.now() };
     return finish(state.tool === "street" ? [...points, points[0]] : points);
   }
-  if (!isAt(points.at(-1))) points.push(point);
+  points.push(point);
   hover(point);
 }
 
