@@ -16,7 +16,7 @@ def parser() -> Parser:
     add("--split", default="test", help="default: test")
     either = parser.add_mutually_exclusive_group(required=True).add_argument
     either("--pred", type=Path, nargs="+", metavar="DIR", help="folders with a PNG for each scene")
-    either("--plans", metavar="MODEL", help="a planner model to try, or 'bundled'")
+    either("--plans", metavar="MODEL", help="a model to try, or 'bundled'")
     add("--out", type=Path, required=True, metavar="REPORT", help="a folder for the results")
     add("--judge", type=Path, metavar="MODEL", help="from --method dminet (default: the bundled)")
     add("--pixel-size", type=float, metavar="M", help="in metres, where the files do not say")

@@ -10,6 +10,8 @@ from updiff.common.pixels import Box
 from updiff.config import LATENT_STRIDE
 from updiff.io.site import Canvas
 
+COPIED = 8  # levels of 255
+
 
 def composite(canvas: Canvas, box: Box, new: np.ndarray, weight: np.ndarray) -> None:
     """Add `weight` times the difference of `new` from the site, so that windows may overlap."""
@@ -18,6 +20,12 @@ def composite(canvas: Canvas, box: Box, new: np.ndarray, weight: np.ndarray) -> 
     step = weight[touched, None] * (canvas.from_rgb(new[touched]) - before[touched])
     values[touched] = canvas.storable(values[touched] + step)
     canvas.write(box, values)
+
+
+def departure(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """From 0, where the model has only copied its input, to 1, where it has drawn something."""
+    difference = abs(new.astype(np.float32) - old).max(axis=-1)
+    return ((gaussian_filter(difference, 2) - COPIED) / COPIED).clip(0, 1)
 
 
 def match_season(new: Tensor, old: Tensor, zone: Tensor) -> Tensor:

@@ -18,10 +18,11 @@ from updiff.config import LATENT_STRIDE, MIN_MARGIN, SAMPLER_NAMES, Settings
 from updiff.diffusion import T
 from updiff.errors import InputError
 from updiff.inference import kernels, tiled
-from updiff.inference.compositing import composite, match_season
+from updiff.inference.compositing import composite, departure, match_season
+from updiff.inference.cover import CoverNet
 from updiff.inference.noise import noise_field
 from updiff.inference.region import Region
-from updiff.inference.survey import inputs
+from updiff.inference.survey import inputs, spared
 from updiff.inference.windows import Window, scale_of, split
 from updiff.io.images import Source
 from updiff.io.plans import PlanSources, open_plan
@@ -33,9 +34,13 @@ Noise = Tensor | np.ndarray | None
 
 
 class Predictor:
-    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
-        """`model` is an UP-Diff, or a baseline, whose own `generate` takes a site of any size."""
+    def __init__(
+        self, model: Any, device: torch.device, dtype: torch.dtype, cover: CoverNet | None = None
+    ) -> None:
+        """`model` is an UP-Diff, or a baseline, whose own `generate` takes a site of any size.
+        `cover` keeps what stands from a model that has no such network of its own."""
         self.model = model = kernels.for_inference(model.eval(), device, dtype)
+        self.cover = None if cover is None else kernels.for_inference(cover, device, dtype)
         self.config: Settings = model.config
         self.device, self.dtype = device, dtype
         latent = isinstance(model, UPDiff)
@@ -145,6 +150,9 @@ class Predictor:
                 photo, drawn = resize(site.filled(box), shape, there), drawn.resize(shape, there)
                 corner = [round(span.start * s) for span, s in zip(box, scale, strict=True)]
                 new, opacity = (paint or self.paint)(photo, drawn, zone, z, step, corner)
+                if site.pixel_size and scale.max() < 1:  # a coarse copy would lose detail
+                    drew = np.maximum(departure(new, photo), drawn.marked)
+                    opacity = drew if opacity is None else opacity * drew
                 if opacity is not None:
                     weight *= resize(opacity, weight.shape, "bilinear")
                 composite(canvas, box, resize(new, weight.shape, back), weight)
@@ -170,12 +178,14 @@ class Predictor:
         corner: list[int],
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """New pixels for `zone` of a window at the model's scale, whose corner lies at `corner` of
-        the site. A model that inpaints makes fewer, and also gives the opacity of each."""
+        the site. Where what stands is kept, also the opacity of each."""
         height, width = zone.shape
         shape = [cells * self.config.noise[1] for cells in z.shape[2:]]
+        opacity = None if self.cover is None else spared(photo, plan, self.cover)
         photo, plan = pad(photo, shape), plan.pad(shape)
         if self.config.inpaints:
             old, planned, wanted = inputs(photo, plan, self.model.cover, how.seed, corner)
+            opacity = wanted[0, 0, :height, :width].numpy()
         else:
             old, planned = to_tensor(photo), plan.to_tensor(self.config.kinds)
             wanted = torch.from_numpy(pad(zone, shape))[None, None]
@@ -187,7 +197,6 @@ class Predictor:
             new = match_season(new, old, wanted)
         elif is_grey(photo):
             new = new.mean(dim=1, keepdim=True).expand_as(new)
-        opacity = wanted[0, 0, :height, :width].cpu().numpy() if self.config.inpaints else None
         return to_pixels(new[..., :height, :width]), opacity
 
     def start(

@@ -55,7 +55,7 @@ def fade(away: np.ndarray, reach: float, width: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Region:
-    """All the land round a plan. A model that inpaints changes only the `free_land` in it."""
+    """All the land round a plan. With a land-cover network, it is only the `free_land` in it."""
 
     scale: float = 1.0  # the model's pixels to one of the site's
     margin: float = math.inf  # the site's pixels from the plan, past which nothing changes
@@ -70,7 +70,7 @@ class Region:
         return fade(distance(marked), reach, reach - solid)
 
 
-def free_land(plan: Plan, cover: np.ndarray) -> np.ndarray:
+def free_land(plan: Plan, cover: np.ndarray, reach: dict[str, int] = KIND_REACH) -> np.ndarray:
     """The plan, and the land round it that is its to take: none that holds a roof, a street or
     water, lies nearer to a neighbour's house than to the plan, or is cut off by those."""
     built, planned = plan.built, plan.marked
@@ -81,7 +81,7 @@ def free_land(plan: Plan, cover: np.ndarray) -> np.ndarray:
     stands = grown(roofs, 1) | streets | grown(cover == WATER, 2)
 
     away = {kind: cell_distance(mask) for kind, mask in built.items()}
-    room = np.max([KIND_REACH[kind] - cells for kind, cells in away.items()], axis=0)
+    room = np.max([reach[kind] - cells for kind, cells in away.items()], axis=0)
     room = np.minimum(room, cell_distance(roofs) - np.min([*away.values()], axis=0) + 2)
     free = (enlarged(room, cover.shape) > 0) & ~stands & plan.allowed
 

@@ -1,4 +1,4 @@
-"""From a window of a site and its plan to the inputs of a model that inpaints."""
+"""Finding what stands on a window of a site, so that a model leaves it alone."""
 
 import numpy as np
 import torch
@@ -8,9 +8,9 @@ from updiff.common.pixels import to_tensor
 from updiff.common.plan import Plan
 from updiff.config import KINDS
 from updiff.inference.cover import OPEN, CoverNet
-from updiff.inference.inpainting import feathered, ground, hidden, plan_tensor
+from updiff.inference.inpainting import feathered, ground, hidden, opacity, plan_tensor
 from updiff.inference.noise import noise_field
-from updiff.inference.region import free_land
+from updiff.inference.region import REACH, free_land
 
 
 def inputs(
@@ -26,3 +26,12 @@ def inputs(
     rows, columns = (range(at, at + side) for at, side in zip(corner, cover.shape, strict=True))
     grain = noise_field(seed + 2**63, rows, columns, channels=1)  # not the latent's own noise
     return hidden(image, region_, ground(image, is_open), grain), drawn, feathered(drawn)
+
+
+def spared(photo: np.ndarray, plan: Plan, net: CoverNet) -> np.ndarray:
+    """How new each pixel may be, for a model that cannot be told. It lays its own streets, and so
+    has all of its reach."""
+    if not plan.built:
+        return np.zeros(photo.shape[:2], np.float32)
+    free = free_land(plan, net.label(photo), dict.fromkeys(KINDS, REACH))
+    return opacity(*(torch.from_numpy(x)[None, None] for x in (free, plan.marked)))[0, 0].numpy()

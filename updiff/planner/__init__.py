@@ -1,1 +1,1 @@
-"""The planner preset, which is the bundled model: whole plans, learnt from land cover."""
+"""The planner preset: whole plans, learnt from land cover."""

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -47,8 +47,8 @@ def evaluate_plans(
     datasets.check_scale(scenes, metres, predictor.config, "this model")
     check_out(out, root, split, [])
     device, net = predictor.device, read_cover(BUNDLED / "model").to(predictor.device)
-    trials, dino = Trials(predictor, net), metrics.DinoFeatures().to(device)
-    through_vae = reconstruction(device)
+    trials = Trials(predictor, net)
+    dino, through_vae = cache(metrics.DinoFeatures), cache(reconstruction)
     features: dict[str, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
 
     def crops(pixels: np.ndarray, mask: np.ndarray, share: float, most: int) -> Tensor:
@@ -58,22 +58,27 @@ def evaluate_plans(
     def add(row: str, cut: Callable, real: np.ndarray, made: np.ndarray) -> None:
         if len(photo := cut(real)):
             with autocast(device, predictor.dtype):
-                sides = {"real": photo, "model": cut(made), "autoencoder": through_vae(photo)}
+                sides = {
+                    "real": photo,
+                    "model": cut(made),
+                    "autoencoder": through_vae(device)(photo),
+                }
                 for side, batch in sides.items():
-                    features[row][side].append(dino(batch.float()))
+                    features[row][side].append(dino().to(device)(batch.float()))
 
     for scene in tqdm(scenes, "trials", unit="scene", delay=1):
         before, after = scene_photos([scene], net)
+        trials.neighbours(after)
+        if not predictor.config.inpaints:  # it knows only buildings
+            continue
         changed = partial(crops, mask=scene.read()[2], share=metrics.MIN_CHANGED, most=64)
         add("whole plans", changed, after.pixels, trials.whole_plan(before, after))
         rebuilt = trials.rebuilt(after)
         for kind, share in SHOWS.items():
             mask = after.cover == CLASSES.index(kind)
             add(kind, partial(crops, mask=mask, share=share, most=CROPS), after.pixels, rebuilt)
-        for trial in (trials.on_open_land, trials.clearing, trials.neighbours, trials.roof_colours):
+        for trial in (trials.on_open_land, trials.clearing, trials.roof_colours):
             trial(after)
-        for name, pairs in trials.pictures.items():
-            trials.pictures[name] = pairs if len(pairs) < 48 else pairs[::2]
     return write(trials, features, out)
 
 
@@ -99,12 +104,10 @@ def write(trials: Trials, features: dict[str, dict[str, list[Tensor]]], out: Pat
         ["Score", "Of"],
         {name: [f"{value:.1f}", f"{count:,}"] for name, (value, count) in found.items()},
         first="Trial",
-    ) + table(
-        "\nRealism gap; lower is better",
-        ["Model", "Autoencoder", "Crops"],
-        {row: [f"{value:.0f}" for value in values] for row, values in gaps.items()},
-        first="Crops of",
     )
+    if shown_gaps := {row: [f"{value:.0f}" for value in values] for row, values in gaps.items()}:
+        header = ["Model", "Autoencoder", "Crops"]
+        text += table("\nRealism gap; lower is better", header, shown_gaps, first="Crops of")
     write_text(out / "plans.md", text)
     write_text(out / "plans.json", json.dumps({"trials": found, "realism_gap": gaps}, indent=2))
     return text

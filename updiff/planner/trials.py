@@ -17,6 +17,7 @@ from updiff.planner.views import Photo
 
 SIDE = 256  # of the square that a small trial is made on
 EACH = 6  # small trials of one sort on a photograph, at most
+PICTURES = 48  # of each trial are kept, for its sheet
 HOUSE = 200  # the fewest pixels of one
 COLOURS = ("firebrick", "white", "steelblue", "darkslategray", "tan", "darkgreen", "black")
 LANDSCAPE = ("street", "trees", "water")
@@ -72,7 +73,8 @@ class Trials:
         plan = {keyword: Image.fromarray(mask) for keyword, mask in masks.items()}
         more["background"] = "black"  # also where a mask is mostly white
         result = self.predictor.predict(Image.fromarray(site), seed=self.seed, **plan, **more)  # type: ignore[arg-type]
-        self.pictures[trial].append([site, np.asarray(result)])
+        if len(self.pictures[trial]) < PICTURES:
+            self.pictures[trial].append([site, np.asarray(result)])
         return np.asarray(result)
 
     def whole_plan(self, before: Photo, after: Photo) -> np.ndarray:
