@@ -47,8 +47,13 @@ class Ranks:
             dist.init_process_group(backend, timeout=STEP_TIMEOUT)
             patient_group()
         yield
-        if self.count > 1:  # not after an error: that would wait for ranks that cannot know of it
+        self.disconnect()  # not after an error: that would wait for ranks that cannot know of it
+
+    def disconnect(self) -> None:
+        """A gloo thread that is still at work when Python exits aborts the process."""
+        if self.count > 1:
             dist.destroy_process_group()
+            patient_group.cache_clear()
 
     def share(self, items: range) -> range:
         return items[self.rank :: self.count]
@@ -73,6 +78,7 @@ class Ranks:
         if self.count > 1:
             dist.broadcast_object_list(refusal, 0, patient_group())
         if refusal[0]:
+            self.disconnect()
             raise refusal[0]
 
     def say(self, message: str) -> None:

@@ -28,7 +28,10 @@ def origin(options: Options) -> Path:
 def config_of_origin(options: Options) -> Settings:
     config = read_config(origin(options))
     if not config.inpaints:
-        raise InputError(f"{options.start}: --from takes a model of the planner preset")
+        raise InputError(
+            f"--from {options.start}: not a model of the planner preset; leave --from out to "
+            "train one from nothing"
+        )
     return config
 
 
