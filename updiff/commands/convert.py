@@ -11,7 +11,12 @@ def parser() -> Parser:
     parser = Parser(description=__doc__)
     add = parser.add_argument
     add("sd", metavar="SD", help="a .ckpt or .safetensors, a diffusers-layout folder or a Hub id")
-    add("--updiff", type=Path, metavar="CHECKPOINT", help="the authors' weights; SD then gives only CLIP")
+    add(
+        "--updiff",
+        type=Path,
+        metavar="CHECKPOINT",
+        help="the authors' weights; SD then gives only CLIP",
+    )
     add("--dataset", choices=("levir", "sysu"), default="levir", help="512 px or 256 px tiles")
     add("--out", type=Path, required=True, metavar="MODEL", help="a new folder")
     return parser

@@ -41,7 +41,11 @@ def parser() -> Parser:
     add("--out", type=Path, help="the image to write; for --data, a folder")
     add("--seed", type=number(int, 0), default=0, metavar="N", help="default: 0")
     add(
-        "--count", type=number(int, 1), default=1, metavar="K", help="alternatives, from seeds N, N+1, …"
+        "--count",
+        type=number(int, 1),
+        default=1,
+        metavar="K",
+        help="alternatives, from seeds N, N+1, …",
     )
     add("--steps", type=int, metavar="N", help="1 to 1000 (default: the model's)")
     add("--sampler", choices=SAMPLER_NAMES, help="default: the model's")

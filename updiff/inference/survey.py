@@ -34,4 +34,4 @@ def spared(photo: np.ndarray, plan: Plan, net: CoverNet) -> np.ndarray:
     if not plan.built:
         return np.zeros(photo.shape[:2], np.float32)
     free = free_land(plan, net.label(photo), dict.fromkeys(KINDS, REACH))
-    return opacity(*(torch.from_numpy(x)[None, None] for x in (free, plan.marked)))[0, 0].numpy()
+    return opacity(to_tensor(free) > 0, to_tensor(plan.marked) > 0)[0, 0].numpy()
