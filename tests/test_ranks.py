@@ -55,12 +55,21 @@ def options(dataset, sd):
     return [*common, "--data", str(dataset), "--sd", str(sd)]
 
 
+@pytest.fixture
+def one_thread():
+    """As the ranks have. Batch norm's sums depend on the number of threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.mark.parametrize(
     ("stage", "batch"),
     [("vae", "1"), ("diffusion", "3"), pytest.param("dminet", "3", marks=pytest.mark.full)],
 )
 def test_two_ranks_give_the_gradient_of_one_with_the_joined_batch(
-    tiny, options, tmp_path, capsys, stage, batch
+    tiny, one_thread, options, tmp_path, capsys, stage, batch
 ):
     which, micro = ("--method", batch) if stage == "dminet" else ("--stage", 1)  # for batch norm
     options += [which, stage, "--batch", batch, "--out"]
