@@ -1,4 +1,5 @@
-"""Draw the bundled example: made-up pasture with scrub oaks, and a plan for two streets.
+"""Draw the bundled example: made-up pasture with scrub oaks, and a plan for two streets of houses,
+a wood and a pond.
 
 python docs/make_example.py && python sample.py --out docs/example.jpg
 """
@@ -11,6 +12,8 @@ from scipy.ndimage import gaussian_filter, shift
 
 SIZE = 512  # at 0.5 m a pixel
 BUNDLED = Path(__file__).parent.parent / "updiff" / "bundled"
+CENTRE = complex(-420, 330)  # both streets bend round it
+STREETS = ((575, -0.42, 9), (765, -0.33, 9))  # a radius, the first house's angle, and the houses
 rng = np.random.default_rng(4)
 
 
@@ -41,11 +44,10 @@ def land() -> Image.Image:
     return Image.fromarray(gaussian_filter(image, (0.45, 0.45, 0)).clip(0, 255).astype(np.uint8))
 
 
-def plan() -> Image.Image:
-    """Houses of about 14 by 20 m, on both sides of two streets that bend round one centre."""
+def houses() -> Image.Image:
+    """Of about 14 by 20 m, on both sides of each street."""
     image = Image.new("1", (SIZE, SIZE))
-    centre = complex(-420, 330)
-    for street, first, count in ((575, -0.42, 9), (765, -0.33, 10)):
+    for street, first, count in STREETS:
         for radius in (street - 47, street + 47):
             for index in range(count):
                 outward = np.exp(1j * (first + index * 36 / (street - 20)))
@@ -54,11 +56,34 @@ def plan() -> Image.Image:
                     complex(radius + a * deep, b * wide)
                     for a, b in ((-1, -1), (1, -1), (1, 1), (-1, 1))
                 ]
-                points = [centre + corner * outward for corner in corners]
+                points = [CENTRE + corner * outward for corner in corners]
                 ImageDraw.Draw(image).polygon([(p.real, p.imag) for p in points], fill=1)
+    return image
+
+
+def streets() -> Image.Image:
+    """The two, and the road that they leave, which follows the old track."""
+    image, x = Image.new("1", (SIZE, SIZE)), np.arange(SIZE)
+    lines = [x + 1j * (452 + 16 * np.sin(x / 90) - 0.06 * x)]
+    for radius, first, _ in STREETS:
+        bend = CENTRE + radius * np.exp(1j * np.linspace(first - 0.03, 0.3, 200))
+        lines.append(bend[bend.imag < np.interp(bend.real, x, lines[0].imag)])
+    for p in np.concatenate(lines):
+        ImageDraw.Draw(image).ellipse((p.real - 12, p.imag - 12, p.real + 12, p.imag + 12), fill=1)
+    return image
+
+
+def patch(centre: complex, across: float, down: float) -> Image.Image:
+    image, angle = Image.new("1", (SIZE, SIZE)), np.linspace(0, 2 * np.pi, 90)
+    radius = 1 + 0.12 * np.sin(3 * angle + 1) + 0.08 * np.cos(2 * angle)
+    points = centre + radius * (across * np.cos(angle) + 1j * down * np.sin(angle))
+    ImageDraw.Draw(image).polygon([(p.real, p.imag) for p in points], fill=1)
     return image
 
 
 if __name__ == "__main__":
     land().save(BUNDLED / "site.jpg", quality=92)
-    plan().save(BUNDLED / "plan.png")
+    houses().save(BUNDLED / "plan.png")
+    streets().save(BUNDLED / "street.png")
+    patch(300 + 481j, 120, 20).save(BUNDLED / "trees.png")
+    patch(225 + 42j, 46, 24).save(BUNDLED / "water.png")

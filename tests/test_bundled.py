@@ -1,8 +1,10 @@
-"""What ships: the trained model, its judge and its example. They are model folders of format 1."""
+"""What ships: the trained model, its judge and its example."""
+
+from itertools import combinations
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 from scipy import ndimage
 
 import updiff
@@ -10,13 +12,22 @@ from updiff.commands import sample
 from updiff.commands.jobs import EXAMPLE_PLAN, EXAMPLE_SITE
 from updiff.common.pixels import resize, to_tensor
 from updiff.evaluation import dminet, metrics
+from updiff.inference.cover import BUILDING, CLASSES, read_cover
+from updiff.inference.region import grown
 from updiff.io import datasets
 from updiff.io.models import BUNDLED
 from updiff.io.photos import read_photo
+from updiff.planner import trials
 
 
 def predict(photo, plan, **options):
     return np.asarray(updiff.load().predict(*map(Image.fromarray, (photo, plan)), **options))
+
+
+def middle_house(plan):
+    roofs, count = ndimage.label(plan)
+    assert count > 6
+    return roofs == roofs[tuple(np.argwhere(plan)[plan.sum() // 2])]
 
 
 @pytest.fixture(scope="module")
@@ -43,11 +54,10 @@ def test_no_arguments_write_a_sheet(tmp_path, monkeypatch):
 
 def test_a_new_house_leaves_its_neighbours_as_they_are(estate):
     _, plan, after = estate
-    roofs, count = ndimage.label(plan)
-    house = roofs == roofs[tuple(np.argwhere(plan)[plan.sum() // 2])]
+    house = middle_house(plan)
     again = predict(after, house, seed=1)
     changed = (again != after).any(axis=-1)
-    assert count > 6 and changed[house].mean() > 0.9 and changed[plan & ~house].mean() < 0.02
+    assert changed[house].mean() > 0.9 and changed[plan & ~house].mean() < 0.02
 
 
 def test_an_earlier_phases_roofs_keep_their_look(estate):
@@ -79,5 +89,38 @@ def test_a_grey_photograph_stays_grey(estate):
     assert not np.ptp(after, axis=-1).any() and (after[..., 1] != photo[..., 1])[plan].mean() > 0.9
 
 
-def test_the_model_fits_its_budget():
-    assert sum(path.stat().st_size for path in (BUNDLED / "model").iterdir()) < 30e6
+def found(image):
+    return read_cover(BUNDLED / "model").label(image)
+
+
+@pytest.mark.parametrize("kind", trials.LANDSCAPE)
+def test_a_drawn_street_wood_or_pond_is_there(estate, kind):
+    photo, shape = estate[0], trials.smooth_shape(kind)
+    after = updiff.load().predict(Image.fromarray(photo), **{kind: Image.fromarray(shape)})
+    was, now = (found(x)[shape] == CLASSES.index(kind) for x in (photo, np.asarray(after)))
+    assert was.mean() < 0.5 and now.mean() > 0.8
+
+
+def test_a_cleared_house_is_gone_and_the_next_one_stays(estate):
+    _, plan, after = estate
+    house = middle_house(plan)
+    cleared = updiff.load().predict(Image.fromarray(after), clear=Image.fromarray(grown(house, 2)))
+    was, now = (found(x) == BUILDING for x in (after, np.asarray(cleared)))
+    assert was[house].mean() > 0.8 and now[house].mean() < 0.1 and now[plan & ~house].mean() > 0.8
+
+
+@pytest.mark.parametrize("colour", ["firebrick", "white", "black"])
+def test_a_roof_has_the_colour_asked_for(estate, colour):
+    photo, house = estate[0], middle_house(estate[1])
+    mean = predict(photo, house, roof=colour, guidance=4)[house].mean(axis=0)
+    assert abs(mean - ImageColor.getrgb(colour)).max() < 25
+
+
+def test_four_seeds_give_four_roof_colours(estate):
+    photo, house = estate[0], middle_house(estate[1])
+    means = [predict(photo, house, seed=seed)[house].mean(axis=0) for seed in range(4)]
+    assert min(abs(a - b).max() for a, b in combinations(means, 2)) > 6
+
+
+def test_everything_bundled_fits_its_budget():
+    assert sum(path.stat().st_size for path in BUNDLED.rglob("*.*")) < 45e6

@@ -8,18 +8,22 @@ import pytest
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageColor
+from scipy import ndimage
 
 import updiff
 from tests import standins
 from tests.test_training import contents
 from updiff import config
 from updiff.commands.train import main
+from updiff.common.plan import Plan
 from updiff.common.ranks import Ranks
+from updiff.inference import roofs
 from updiff.inference.cover import BUILDING, OPEN, STREET, TREES, WATER
 from updiff.inference.inpainting import REGION, blurred, without_drawing
 from updiff.inference.region import grown
 from updiff.io import weights
 from updiff.methods import stages
+from updiff.model import UPDiff
 from updiff.planner import labels, losses, photos, trials
 from updiff.planner.dice import Dice
 from updiff.planner.examples import CoverExamples, PlanExamples
@@ -98,11 +102,46 @@ def test_an_examples_photograph_fulfils_its_plan(monkeypatch):
     assert hidden.corrcoef()[0, 1].abs() < 0.1
 
 
+def test_a_pair_run_backwards_clears_houses_from_among_their_neighbours(monkeypatch):
+    monkeypatch.setattr("updiff.planner.examples.recoloured", lambda image, *_, **__: image)
+    monkeypatch.setattr("updiff.planner.examples.RAZED", 1)
+    cover = np.zeros((192, 192), np.uint8)
+    cover[(np.mgrid[:192, :192] % 32 < 22).all(axis=0)] = BUILDING  # no open land is wide
+    dates = [Photo(np.dstack([GREYS[c]] * 3), c, c.any()) for c in (0 * cover, cover)]
+    batch = PlanExamples(Views(dates, TINY.tile, CPU), 0, 0).batch(range(32))
+    clear, is_roof = batch["plan"][:, REGION - 1] > 0, batch["post"][:, 0] > 0.6
+    lots = ndimage.minimum_filter(clear.numpy(), (1, 20, 20)).any(axis=(1, 2))
+    lots &= is_roof.any(dim=(1, 2)).numpy() & (batch["plan"][:, 0].amax(dim=(1, 2)) < 0).numpy()
+    assert lots.sum() > 8 and not (is_roof & clear).any()
+
+
+def test_a_hall_has_a_metal_roof_and_a_house_the_seeds_or_the_plans():
+    mask, roof = np.zeros((128, 256), bool), np.zeros((128, 256, 4), np.uint8)
+    mask[:60, :60] = True
+    mask[80:120, :200] = True  # a terrace is no hall
+    roof[80:120, 100:120] = (200, 0, 0, 255)
+    plan = roofs.coloured(Plan({"building": mask}, roof), np.full(3, 100), 1, np.zeros(mask.shape))
+    image = roofs.as_asked(np.full((128, 256, 3), 7, np.uint8), plan)
+    found = [tuple(image[at]) for at in ((5, 5), (90, 5), (90, 105), (70, 5))]
+    assert found == [roofs.METAL, (122, 114, 105), (200, 0, 0), (7, 7, 7)]
+
+
 def test_the_negative_side_keeps_the_region_and_nothing_else():
     plan = PlanExamples(town(), 0, 0.5).batch(range(8))["plan"]
     blank = without_drawing(plan)
     assert torch.equal(blank[:, REGION], plan[:, REGION])
     assert blank.amax(dim=(0, 2, 3)).tolist() == [-1] * 5 + [1, 0, 0, 0, -1]
+
+
+def test_guidance_is_firmer_on_the_landscape_than_on_houses():
+    model, batch = PlannerUPDiff(TINY), PlanExamples(town(), 0, 0).batch([0])
+    site, plan, z = batch["site"], without_drawing(batch["plan"]), batch["noise"]
+    plan[:, 0, :48], plan[:, config.KINDS.index("trees"), 48:] = 1, 1
+    ours = model.guided(site, plan, 1.5)(z, 500)
+    for scale, rows in ((1.5, slice(6)), (2.5, slice(6, None))):
+        papers = UPDiff.guided(model, site, plan, scale)(z, 500)
+        torch.testing.assert_close(ours[:, :, rows], papers[:, :, rows])
+        assert not torch.allclose(ours, papers, atol=1e-4)
 
 
 def test_labels_gain_pools_and_whole_halls():
@@ -146,6 +185,8 @@ def test_a_decoder_learns_to_draw_the_photograph(task, monkeypatch):
     model = PlannerUPDiff(TINY).requires_grad_(False)
     model.first_weights()
     assert progress(task(model), PlanExamples(town(), 0, 0.5), 60, "pixel") < 0.7
+    if task is losses.Finishing:
+        assert (127.5 * (model.usual_roof() + 1) - GREYS[BUILDING]).abs().max() < 30
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

@@ -35,9 +35,16 @@ def test_a_baseline_of_format_1_still_gives_its_image(method):
 
 def test_a_checkpoint_of_format_1_is_restored_whole():
     folder, (stage,) = FORMAT_1 / "baselines" / "unet", stages.METHODS["unet", "small"].stages
-    task = Regression(read_generator(folder).float().requires_grad_())
+    task = Regression(read_generator(folder, torch.float32).requires_grad_())
     state = TrainState(task, stage.hyper, torch.device("cpu"), torch.float32)
     stored = weights.read(folder / "state.safetensors")
     state.load_state_dict(stored)
     torch.testing.assert_close(state.state_dict(), stored, rtol=0, atol=0)
     assert {key.rpartition("/")[2] for key in stored} > {"momentum", "exp_avg", "step"}
+
+
+def test_a_file_converted_in_pieces_is_the_file_converted_whole(small_folder, monkeypatch):
+    monkeypatch.setattr(weights, "PIECE", 1000)
+    path = small_folder / "diffusion.safetensors"
+    whole = {name: tensor.bfloat16() for name, tensor in weights.read(path).items()}
+    torch.testing.assert_close(weights.read_as(path, torch.bfloat16), whole, rtol=0, atol=0)

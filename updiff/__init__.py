@@ -21,14 +21,10 @@ def load(
     """Open a model folder (by default the bundled one) on the best device and precision there."""
     # Here, so that `--help` need not wait for torch.
     from updiff.common.devices import pick_device, pick_dtype
-    from updiff.inference.cover import read_cover
     from updiff.inference.predictor import Predictor
     from updiff.io.models import BUNDLED
     from updiff.methods.loading import read_generator
 
     device = pick_device(device)
     dtype = pick_dtype(device, precision)
-    folder = Path(model or BUNDLED / "model")
-    generator = read_generator(folder)
-    beside = not hasattr(generator, "cover") and (folder / "cover.safetensors").exists()
-    return Predictor(generator, device, dtype, read_cover(folder) if beside else None)
+    return Predictor(read_generator(Path(model or BUNDLED / "model"), dtype), device, dtype)

@@ -125,13 +125,12 @@ SMALL = Config(
 
 PLANNER = replace(
     SMALL,
-    unet=replace(SMALL.unet, widths=(128, 160, 160)),
     layout=replace(SMALL.layout, hint_widths=(48, 76)),
     vae=VAEConfig(),
     kinds=KINDS,
     inpaints=True,
-    steps=6,
-    guidance=1.0,
+    steps=4,
+    guidance=1.5,
 )
 
 

@@ -26,7 +26,7 @@ def parser() -> Parser:
     for option, things in LAYERS.items():
         add(f"--{option}", type=Path, nargs="+", metavar="LAYER", help=f"the {things} on --site")
     add("--pixel-size", type=float, metavar="M", help="in metres, where the files do not say")
-    add("--from", dest="start", metavar="MODEL", help="train on from this model")
+    add("--from", dest="start", metavar="MODEL", help="train on from this model, or 'bundled'")
     add(
         "--method", choices=METHODS, default="updiff", help="dminet is the judge; cover labels land"
     )

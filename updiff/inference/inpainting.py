@@ -33,15 +33,10 @@ def without_drawing(plan: Tensor) -> Tensor:
     return torch.cat([0 * kinds - 1, region, 0 * roof, 0 * asked - 1], dim=1)
 
 
-def opacity(region: Tensor, planned: Tensor, side: int = FEATHER) -> Tensor:
-    """How much of each pixel is new: all of a planned one, and none outside the region."""
-    return torch.maximum(2 * blurred(region, side) - 1, planned.float()) * region
-
-
 def feathered(plan: Tensor, side: int = FEATHER) -> Tensor:
-    """The `opacity` of a model's plan."""
-    planned = plan[:, :REGION].amax(dim=1, keepdim=True) > 0
-    return opacity(plan[:, REGION, None] > 0, planned, side)
+    """How much of each pixel is new: all of a planned one, and none outside the region."""
+    planned, region = plan[:, :REGION].amax(dim=1, keepdim=True) > 0, plan[:, REGION, None] > 0
+    return torch.maximum(2 * blurred(region, side) - 1, planned.float()) * region
 
 
 def ground(image: Tensor, is_open: Tensor) -> Tensor:

@@ -19,10 +19,10 @@ from updiff.diffusion import T
 from updiff.errors import InputError
 from updiff.inference import kernels, tiled
 from updiff.inference.compositing import composite, departure, match_season
-from updiff.inference.cover import CoverNet
 from updiff.inference.noise import noise_field
 from updiff.inference.region import Region
-from updiff.inference.survey import inputs, spared
+from updiff.inference.roofs import as_asked, coloured
+from updiff.inference.survey import inputs
 from updiff.inference.windows import Window, scale_of, split
 from updiff.io.images import Source
 from updiff.io.plans import PlanSources, open_plan
@@ -34,13 +34,9 @@ Noise = Tensor | np.ndarray | None
 
 
 class Predictor:
-    def __init__(
-        self, model: Any, device: torch.device, dtype: torch.dtype, cover: CoverNet | None = None
-    ) -> None:
-        """`model` is an UP-Diff, or a baseline, whose own `generate` takes a site of any size.
-        `cover` keeps what stands from a model that has no such network of its own."""
+    def __init__(self, model: Any, device: torch.device, dtype: torch.dtype) -> None:
+        """`model` is an UP-Diff, or a baseline, whose own `generate` takes a site of any size."""
         self.model = model = kernels.for_inference(model.eval(), device, dtype)
-        self.cover = None if cover is None else kernels.for_inference(cover, device, dtype)
         self.config: Settings = model.config
         self.device, self.dtype = device, dtype
         latent = isinstance(model, UPDiff)
@@ -181,10 +177,12 @@ class Predictor:
         the site. Where what stands is kept, also the opacity of each."""
         height, width = zone.shape
         shape = [cells * self.config.noise[1] for cells in z.shape[2:]]
-        opacity = None if self.cover is None else spared(photo, plan, self.cover)
-        photo, plan = pad(photo, shape), plan.pad(shape)
+        photo, plan, opacity = pad(photo, shape), plan.pad(shape), None
         if self.config.inpaints:
-            old, planned, wanted = inputs(photo, plan, self.model.cover, how.seed, corner)
+            rows, columns = (range(at, at + n) for at, n in zip(corner, shape, strict=True))
+            grain = noise_field(how.seed + 2**63, rows, columns, channels=1)  # not the latent's
+            plan = coloured(plan, to_pixels(self.model.usual_roof())[0, 0], how.seed, grain.numpy())
+            old, planned, wanted = inputs(photo, plan, self.model.cover, grain)
             opacity = wanted[0, 0, :height, :width].numpy()
         else:
             old, planned = to_tensor(photo), plan.to_tensor(self.config.kinds)
@@ -195,9 +193,10 @@ class Predictor:
             new = self.generate(old.to(self.dtype), planned.to(self.dtype), z, how, wanted)
         if not self.config.local:
             new = match_season(new, old, wanted)
-        elif is_grey(photo):
-            new = new.mean(dim=1, keepdim=True).expand_as(new)
-        return to_pixels(new[..., :height, :width]), opacity
+        pixels = as_asked(to_pixels(new), plan)
+        if self.config.local and is_grey(photo):
+            pixels[:] = pixels.mean(axis=-1, keepdims=True).round()
+        return pixels[:height, :width], opacity
 
     def start(
         self, seed: int, box: Box, scale: np.ndarray, shape: list[int], given: Noise

@@ -18,7 +18,7 @@ FADE = 24  # the last of them, over which the new fades into the old
 CELL = 4  # pixels; distances are measured between such cells
 SLACK = 8  # what `distance` may be out by
 # The free land that each kind takes round it: for gardens and a street, verges, a bank, shadows.
-KIND_REACH = {"building": 44, "street": 10, "water": 12, "trees": 8, "clear": 14}
+KIND_REACH = {"building": 40, "street": 10, "water": 12, "trees": 8, "clear": 14}
 
 
 def grown(mask: np.ndarray, by: int) -> np.ndarray:
@@ -70,7 +70,7 @@ class Region:
         return fade(distance(marked), reach, reach - solid)
 
 
-def free_land(plan: Plan, cover: np.ndarray, reach: dict[str, int] = KIND_REACH) -> np.ndarray:
+def free_land(plan: Plan, cover: np.ndarray) -> np.ndarray:
     """The plan, and the land round it that is its to take: none that holds a roof, a street or
     water, lies nearer to a neighbour's house than to the plan, or is cut off by those."""
     built, planned = plan.built, plan.marked
@@ -81,7 +81,7 @@ def free_land(plan: Plan, cover: np.ndarray, reach: dict[str, int] = KIND_REACH)
     stands = grown(roofs, 1) | streets | grown(cover == WATER, 2)
 
     away = {kind: cell_distance(mask) for kind, mask in built.items()}
-    room = np.max([reach[kind] - cells for kind, cells in away.items()], axis=0)
+    room = np.max([KIND_REACH[kind] - cells for kind, cells in away.items()], axis=0)
     room = np.minimum(room, cell_distance(roofs) - np.min([*away.values()], axis=0) + 2)
     free = (enlarged(room, cover.shape) > 0) & ~stands & plan.allowed
 

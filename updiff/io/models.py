@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from updiff.common.files import write_text
 from updiff.config import Settings
 from updiff.errors import InputError
@@ -58,8 +60,9 @@ class Manifest:
         if missing := [part for part in parts if part not in self.parts]:
             raise InputError(f"{folder}: its {missing[0]} stage has not been trained yet")
 
-    def tensors(self, folder: Path) -> Tensors:
-        files = (weights.read(folder / f"{part}.safetensors") for part in self.parts)
+    def tensors(self, folder: Path, dtype: torch.dtype | None = None) -> Tensors:
+        paths = (folder / f"{part}.safetensors" for part in self.parts)
+        files = (weights.read_as(path, dtype) if dtype else weights.read(path) for path in paths)
         return {name: tensor for file in files for name, tensor in file.items()}
 
 

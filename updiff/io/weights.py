@@ -16,6 +16,8 @@ Tensors = dict[str, Tensor]
 V = TypeVar("V")
 M = TypeVar("M", bound=nn.Module)
 
+PIECE = 2**28  # bytes
+
 
 def describe_impostor(path: Path) -> str:
     """What a file that should hold weights seems to be."""
@@ -35,6 +37,19 @@ def read(path: Path) -> Tensors:
         return safetensors.torch.load_file(path)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path}: {describe_impostor(path)}") from error
+
+
+def read_as(path: Path, dtype: torch.dtype) -> Tensors:
+    """Pages of a mapped file count as memory until all of it is let go, so it is mapped afresh
+    for each piece that is converted."""
+    stored, converted, size = read(path), {}, 0
+    for name in list(stored):
+        if size > PIECE:
+            stored, size = read(path), 0
+        tensor = stored[name]
+        converted[name] = tensor.to(dtype, copy=True)
+        size += tensor.nbytes
+    return converted
 
 
 def metadata(path: Path) -> dict[str, str] | None:

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from updiff.config import Config
 from updiff.errors import InputError
 from updiff.io import weights
@@ -39,8 +41,8 @@ def read_config(folder: Path) -> Config:
     return Manifest.read(folder, "updiff").config(Config, folder)
 
 
-def read_model(folder: Path) -> UPDiff:
+def read_model(folder: Path, dtype: torch.dtype | None = None) -> UPDiff:
     manifest = Manifest.read(folder, "updiff")
     config = manifest.config(Config, folder)
     manifest.require(["diffusion", *["decoder"] * config.inpaints], folder)
-    return assemble(config, manifest.tensors(folder), folder)
+    return assemble(config, manifest.tensors(folder, dtype), folder)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from updiff.config import BASELINES
@@ -10,11 +11,11 @@ from updiff.io.models import Manifest
 from updiff.methods.assembly import read_model
 
 
-def read_generator(folder: Path) -> nn.Module:
+def read_generator(folder: Path, dtype: torch.dtype) -> nn.Module:
     """UP-Diff or a baseline."""
     manifest = Manifest.read(folder, "updiff", *BASELINES)
     if manifest.method == "updiff":
-        return read_model(folder)
+        return read_model(folder, dtype)
     # These import all that training needs, which UP-Diff's sampling should not wait for.
     from updiff.baselines.base import BaselineConfig
     from updiff.baselines.networks import NETWORKS

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from updiff.config import KINDS
 from updiff.inference.cover import OPEN, STREET, TREES, WATER
 from updiff.inference.inpainting import blurred, ground
 from updiff.planner.dice import Dice
@@ -66,17 +67,21 @@ def draw(view: View, dice: Dice, greenfield: Tensor) -> tuple[Tensor, Tensor]:
     plot = torch.where(dice.chance(0.22), rectangle(dice, size, 24, 90), blob(dice, size))
     plot = plot + 1000 * (dice.chance(0.25) | greenfield)
     on_plot = inside(plot)
-    building = is_roof & (roof_means(plot, view.roofs) > 0) & dice.chance(0.9)
+    # An estate without its houses is the only example of a street with kerbs across a field.
+    building = (
+        is_roof & (roof_means(plot, view.roofs) > 0) & (dice.uniform() > 0.1 + greenfield / 6)
+    )
     landscape = ~building.any(dim=(2, 3), keepdim=True) & dice.chance(0.75)  # draws all kinds
     standing = is_roof & ~building
     to_building, to_standing = distance(building), distance(standing)
 
     # Cleared land has neither drives nor shadows, unless they belong to a planned house.
     light = view.image.mean(dim=1, keepdim=True)
-    paved = blurred(light - ground(view.image, cover == OPEN).mean(1, keepdim=True) > 0.45, 5) > 0.2
-    bare = (cover == OPEN) & inside(to_standing - 3) & (~paved | inside(20 - to_building))
+    light = light - ground(view.image, cover == OPEN).mean(1, keepdim=True)
+    marked = blurred((light > 0.45) | (light < -0.3), 5) > 0.2
+    bare = (cover == OPEN) & inside(to_standing - 3) & (~marked | inside(20 - to_building))
     patch = torch.where(dice.chance(0.5), inside(rectangle(dice, size, 20, 110)), on_plot)
-    clear = bare & patch & (dice.chance(0.15) | landscape & dice.chance(0.7))
+    clear = bare & patch & (dice.chance(0.15) | landscape & ~greenfield & dice.chance(0.7))
     drawn = [
         (cover == label) & (dice.chance(p) | landscape)
         for label, p in ((STREET, 0.5), (WATER, 0.7), (TREES, 0.35))
@@ -96,3 +101,17 @@ def draw(view: View, dice: Dice, greenfield: Tensor) -> tuple[Tensor, Tensor]:
 
     kinds = torch.cat([building, drawn[0], drawn[1], trees, clear], dim=1)
     return kinds & region, region
+
+
+def demolition(view: View, dice: Dice) -> tuple[Tensor, Tensor]:
+    """As `draw`, to clear a few of the houses that stand where the earlier date has open land."""
+    plot = rectangle(dice, view.cover.shape[-1], 30, 110)
+    chosen, was_open = roof_means(torch.cat([plot, at_cells(view.was_open)], 1), view.roofs).chunk(
+        2, 1
+    )
+    razed = (view.roofs > 0) & (chosen > 0) & (was_open > 0.8)
+    to_razed, standing = distance(razed), (view.roofs > 0) & ~razed
+    clear = (blurred(razed, 5) > 0) & ~standing
+    room = torch.minimum(dice.uniform(10, 18), distance(standing) + 2) - to_razed
+    region = clear | inside(room) & (blurred(standing, 3) == 0) & (view.cover != STREET)
+    return F.pad(clear, (0, 0, 0, 0, len(KINDS) - 1, 0)), region

@@ -12,9 +12,11 @@ from updiff.diffusion import T
 from updiff.inference.cover import OPEN
 from updiff.inference.inpainting import blurred, feathered, ground, hidden, plan_tensor
 from updiff.planner.dice import Dice
-from updiff.planner.drawing import at_cells, draw, roof_means
+from updiff.planner.drawing import at_cells, demolition, draw, roof_means
 from updiff.planner.views import View, Views, recoloured
 from updiff.training.data import DROP, GOLDEN, Batch
+
+RAZED = 0.5  # of the views that have new houses near their middle, the share that lose them
 
 
 def in_palette_of(image: Tensor, other: Tensor, where: Tensor) -> Tensor:
@@ -29,6 +31,13 @@ def in_palette_of(image: Tensor, other: Tensor, where: Tensor) -> Tensor:
     return means[0] + (other - means[1]) * (ours / theirs).sqrt().clamp(0.5, 1.5)
 
 
+def vacant(view: View, lot: Tensor, opacity: Tensor) -> Tensor:
+    """The view with the earlier date's land on `lot`, in the colour of the open land round it."""
+    texture = view.earlier - blurred(view.earlier * lot, 33) / blurred(lot, 33).clamp(min=1e-3)
+    land = ground(view.image, view.cover == OPEN) + 0.7 * texture
+    return torch.lerp(view.image, land, opacity)
+
+
 def roof_colours(
     image: Tensor, view: View, planned: Tensor, dice: Dice
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -36,7 +45,7 @@ def roof_colours(
     roofs whose colour the plan asks for."""
     colours = roof_means(at_cells(image), view.roofs)
     lot = (view.roofs * GOLDEN + dice.uniform()) % 1  # a random number for each roof
-    asked = planned & (lot < dice.uniform(0.5, 3)) & dice.chance(0.6)
+    asked = planned & (lot < dice.uniform(0.5, 3)) & dice.chance(0.9)
     painted = asked & (lot < 0.6) & dice.chance(0.15)
     paint = torch.cat([dice.uniform(-1, 0.9) for _ in range(3)], dim=1)
     paint = torch.lerp(paint.mean(dim=1, keepdim=True), paint, dice.uniform(0.3, 1.4)).clamp(-1, 1)
@@ -60,6 +69,13 @@ class PlanExamples:
         around = in_palette_of(view.image, view.earlier, ~region)
         outside = 1 - feathered(torch.cat([kinds, region], dim=1), 17)
         post = torch.lerp(view.image, around, outside * greenfield)
+        # Hardly a photograph has a vacant lot in a row, so a pair is also run backwards.
+        clear, lot = demolition(view, dice)
+        razes = dice.chance(RAZED) & lot.any(dim=(2, 3), keepdim=True)
+        post = torch.where(
+            razes, vacant(view, lot, feathered(torch.cat([clear, lot], dim=1))), post
+        )
+        kinds, region = torch.where(razes, clear, kinds), torch.where(razes, lot, region)
         post = recoloured(post, dice, amount=0.8, grey=0.03)
         post, roof, asked = roof_colours(post, view, kinds[:, :1], dice)
         colour = ground(post, view.cover == OPEN) + dice.uniform(-0.06, 0.06)

@@ -15,7 +15,7 @@ from updiff.training.losses import Denoising
 from updiff.training.task import Task
 
 LATENT_NOISE = 0.8  # at most, in stage 1; it keeps like latents for like images
-NOISIEST = 0.6  # the decoder learns from the denoiser's guesses at times up to this share of T
+NOISIEST = 0.75  # the decoder learns from latents denoised from up to this share of T
 ADVERSARIAL = 0.8  # beside the perceptual loss's 1
 
 
@@ -95,6 +95,7 @@ class Finishing(Inpainting):
     def __init__(self, model: PlannerUPDiff) -> None:
         super().__init__(model)
         model.decoder.requires_grad_()
+        model.roof.requires_grad_()
         self.features, self.critic = Features(), Critic(model.config.plan_channels, width=128)
 
     def forward(self, batch: Batch) -> Batch:
@@ -110,7 +111,9 @@ class Finishing(Inpainting):
         pixel = (trust * pixel_error(F.avg_pool2d(colour, 4), F.avg_pool2d(post, 4))).mean()
         perceptual = perceptual_loss(fake, real, trust)
         fooled, critic = self.critic.losses(fake, real, plan)
-        loss = 3 * pixel + perceptual + ADVERSARIAL * fooled + critic
+        roof, asked = plan[:, REGION + 1 :].split(3, dim=1)
+        usual = ((model.usual_roof() - roof).abs() * (asked > 0)).mean()
+        loss = 3 * pixel + perceptual + ADVERSARIAL * fooled + critic + usual
         return {"loss": loss, "pixel": pixel, "perceptual": perceptual, "critic": critic}
 
 

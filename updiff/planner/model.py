@@ -5,15 +5,20 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.common.residual import Residual, conv
-from updiff.config import LATENT_CHANNELS, LATENT_STRIDE
-from updiff.diffusion import signal_and_noise
+from updiff.config import KINDS, LATENT_CHANNELS, LATENT_STRIDE
+from updiff.diffusion import add_noise, signal_and_noise
 from updiff.inference.cover import CoverNet
 from updiff.inference.inpainting import without_drawing
+from updiff.samplers import Eps
 from updiff.small.decoder import LightDecoder
 from updiff.small.model import SmallUPDiff
 
 QUARTER, EIGHTH = 64, 96  # the encoder's widths at those sizes
 RIM = 2  # latent cells
+ROOF_GAIN = 10  # so that a hundred steps take the usual roof to another town's
+LANDSCAPE = [KINDS.index(kind) for kind in ("street", "water", "trees")]
+FIRMER = 3  # times the guidance that is over 1, on those
+HOP = 3  # a step of `denoised` divides the time by this
 
 
 class LightEncoder(nn.Sequential):
@@ -39,10 +44,29 @@ class PlannerUPDiff(SmallUPDiff):
 
     def add_autoencoder(self) -> None:
         self.encoder, self.decoder = LightEncoder(), LightDecoder(self.config)
-        self.cover = CoverNet()
+        self.cover, self.roof = CoverNet(), nn.Parameter(torch.zeros(3))
+
+    def usual_roof(self) -> Tensor:
+        """The median colour of the roofs that it has learnt from, as an image of one pixel."""
+        return ROOF_GAIN * self.roof.view(1, 3, 1, 1).float()
 
     def no_plan(self, plan: Tensor) -> Tensor:
         return without_drawing(plan)
+
+    def guided(self, site: Tensor, plan: Tensor, scale: float) -> Eps:
+        """Harder on streets, water and trees, which need it. Houses look worse for it."""
+        if scale <= 1:
+            return super().guided(site, plan, scale)
+        landscape = F.avg_pool2d(plan[:, LANDSCAPE].amax(1, keepdim=True).float(), LATENT_STRIDE)
+        scales = scale + (scale - 1) * (FIRMER - 1) * (landscape + 1) / 2
+        negative = torch.arange(2 * len(site), device=site.device) >= len(site)
+        condition = self.condition(torch.cat([site] * 2), torch.cat([plan] * 2), negative, negative)
+
+        def eps(z: Tensor, t: int) -> Tensor:
+            planned, blank = self.eps(z, torch.tensor([t], device=z.device), condition).chunk(2)
+            return torch.lerp(blank, planned, scales)
+
+        return eps
 
     def decode(self, z: Tensor, site: Tensor, plan: Tensor) -> Tensor:
         colour, _ = self.decoder.layer(z.to(site.dtype), site, plan)
@@ -50,7 +74,12 @@ class PlannerUPDiff(SmallUPDiff):
 
     @torch.no_grad()
     def denoised(self, z: Tensor, t: Tensor, site: Tensor, plan: Tensor) -> Tensor:
-        """The best guess at z_0, which is softer than any real latent."""
+        """z_0 by two steps of DDIM, so with the flaws of a latent that is sampled in a few."""
         never = torch.zeros_like(t, dtype=torch.bool)
-        signal, sigma = signal_and_noise(t)
-        return (z - sigma * self.eps(z, t, self.condition(site, plan, never, never))) / signal
+        condition = self.condition(site, plan, never, never)
+        for now in (t, t // HOP):
+            signal, sigma = signal_and_noise(now)
+            eps = self.eps(z, now, condition)
+            clean = (z - sigma * eps) / signal
+            z = add_noise(clean, now // HOP, eps)
+        return clean

@@ -13,10 +13,11 @@ from tqdm import tqdm
 
 from updiff.common.devices import autocast
 from updiff.common.files import write_text
-from updiff.common.pixels import to_tensor
-from updiff.config import LATENT_CHANNELS, PAPER, SD_VAE
+from updiff.common.pixels import pad, to_pixels, to_tensor
+from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, PAPER, SD_VAE
 from updiff.evaluation import metrics
 from updiff.evaluation.report import check_out, table
+from updiff.inference import kernels, tiles
 from updiff.inference.cover import CLASSES, read_cover
 from updiff.inference.predictor import Predictor
 from updiff.io import datasets, images, sheets, weights
@@ -30,11 +31,24 @@ SHOWS = {"street": 0.15, "trees": 0.5, "open": 0.95}  # the share that makes a c
 CROPS = 12  # of one kind from a photograph, at most
 
 
-def reconstruction(device: torch.device) -> Callable[[Tensor], Tensor]:
-    """A real image's way through Stable Diffusion's autoencoder: the yardstick of realism."""
+def reconstruction(device: torch.device, dtype: torch.dtype) -> Callable[[np.ndarray], np.ndarray]:
+    """A photograph's way through Stable Diffusion's autoencoder: the yardstick of realism.
+
+    It goes in pieces of the size that the autoencoder is made for. Crop by crop it does worse,
+    which would flatter the model.
+    """
     vae = weights.fill(weights.skeleton(Autoencoder, PAPER.vae), read_vae(SD_VAE, PAPER.vae), "")
-    vae.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return lambda image: vae.decoder(vae.encoder(image)[:, :LATENT_CHANNELS]).clamp(-1, 1)
+    vae = kernels.for_inference(vae, device, dtype)
+
+    def reconstruct(photo: np.ndarray) -> np.ndarray:
+        image = to_tensor(pad(photo, [n + -n % LATENT_STRIDE for n in photo.shape[:2]]))
+        image = image.to(device, dtype)
+        boxes = tiles.cover(torch.ones_like(image[0, 0]), PAPER.tile, overlap=0)
+        means = (vae.encoder(tiles.cut(image, [box]))[:, :LATENT_CHANNELS] for box in boxes)
+        result = to_pixels(tiles.blend(map(vae.decoder, means), boxes, like=image))
+        return result[: photo.shape[0], : photo.shape[1]]
+
+    return reconstruct
 
 
 @torch.inference_mode()
@@ -55,16 +69,11 @@ def evaluate_plans(
         found = metrics.changed_crops(to_tensor(pixels), to_tensor(mask) > 0, share)
         return found[spread([*range(len(found))], most)].to(device)
 
-    def add(row: str, cut: Callable, real: np.ndarray, made: np.ndarray) -> None:
-        if len(photo := cut(real)):
-            with autocast(device, predictor.dtype):
-                sides = {
-                    "real": photo,
-                    "model": cut(made),
-                    "autoencoder": through_vae(device)(photo),
-                }
-                for side, batch in sides.items():
-                    features[row][side].append(dino().to(device)(batch.float()))
+    def add(row: str, cut: Callable, **sides: np.ndarray) -> None:
+        for side, pixels in sides.items():
+            if len(batch := cut(pixels)):
+                with autocast(device, predictor.dtype):
+                    features[row][side].append(dino().to(device)(batch))
 
     for scene in tqdm(scenes, "trials", unit="scene", delay=1):
         before, after = scene_photos([scene], net)
@@ -72,11 +81,12 @@ def evaluate_plans(
         if not predictor.config.inpaints:  # it knows only buildings
             continue
         changed = partial(crops, mask=scene.read()[2], share=metrics.MIN_CHANGED, most=64)
-        add("whole plans", changed, after.pixels, trials.whole_plan(before, after))
+        fixed = {"real": after.pixels, "vae": through_vae(device, predictor.dtype)(after.pixels)}
+        add("whole plans", changed, model=trials.whole_plan(before, after), **fixed)
         rebuilt = trials.rebuilt(after)
         for kind, share in SHOWS.items():
             mask = after.cover == CLASSES.index(kind)
-            add(kind, partial(crops, mask=mask, share=share, most=CROPS), after.pixels, rebuilt)
+            add(kind, partial(crops, mask=mask, share=share, most=CROPS), model=rebuilt, **fixed)
         for trial in (trials.on_open_land, trials.clearing, trials.roof_colours):
             trial(after)
     return write(trials, features, out)
@@ -90,7 +100,7 @@ def write(trials: Trials, features: dict[str, dict[str, list[Tensor]]], out: Pat
         found["roof colour, worst error in levels"] = [np.max(errors), len(errors)]
     gaps = {}
     for row, sides in features.items():
-        real, *others = (torch.cat(side) for side in sides.values())
+        real, *others = (torch.cat(sides[side]) for side in ("real", "model", "vae"))
         if len(real) > 1:
             gaps[row] = [*(metrics.kernel_distance(other, real) for other in others), len(real)]
     for name, pairs in trials.pictures.items():

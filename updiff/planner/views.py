@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from updiff.common.pixels import pad
-from updiff.inference.cover import BUILDING, CLASSES, STREET, TREES, WATER
+from updiff.inference.cover import BUILDING, CLASSES, OPEN, STREET, TREES, WATER
 from updiff.planner.dice import Dice
 from updiff.planner.labels import hall_centres
 
@@ -32,6 +32,7 @@ class View(NamedTuple):
     earlier: Tensor  # the image again, where there is no earlier date
     cover: Tensor  # (batch, 1, size, size)
     roofs: Tensor  # the same shape: a number for each roof, and 0 elsewhere
+    was_open: Tensor  # and where the earlier date shows open land
 
 
 def with_roof_ids(cover: np.ndarray) -> np.ndarray:
@@ -95,9 +96,10 @@ class Views:
             return F.grid_sample(x.float(), grid, mode, "border", align_corners=False)
 
         image, earlier = (sampled(x[:, :3], "bicubic") / 127.5 - 1 for x in (now, before))
-        labels = sampled(now[:, 3:], "nearest").long()
+        labels, was = (sampled(x[:, 3:], "nearest").long() for x in (now, before))
         is_roof = labels >= len(CLASSES)
-        return View(image, earlier, labels.masked_fill(is_roof, BUILDING), labels * is_roof)
+        cover = labels.masked_fill(is_roof, BUILDING)
+        return View(image, earlier, cover, labels * is_roof, was == OPEN)
 
     def grid(self, dice: Dice, turns: Tensor, is_hall: Tensor) -> Tensor:
         """Where in its window each pixel of a view lies: perhaps mirrored, turned and enlarged."""
