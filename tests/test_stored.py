@@ -35,7 +35,7 @@ def test_a_baseline_of_format_1_still_gives_its_image(method):
 
 def test_a_checkpoint_of_format_1_is_restored_whole():
     folder, (stage,) = FORMAT_1 / "baselines" / "unet", stages.METHODS["unet", "small"].stages
-    task = Regression(read_generator(folder, torch.float32).requires_grad_())
+    task = Regression(read_generator(folder, torch.float32).float().requires_grad_())
     state = TrainState(task, stage.hyper, torch.device("cpu"), torch.float32)
     stored = weights.read(folder / "state.safetensors")
     state.load_state_dict(stored)
