@@ -47,6 +47,18 @@ def test_tiles_cover_any_size_and_blend_back_exactly():
         torch.testing.assert_close(tiles.blend(tiles.cut(image, boxes), boxes, image), image)
 
 
+def test_snug_tiles_cover_any_size_and_share_little_more_than_their_overlap():
+    for shape in np.random.default_rng(0).integers(1, 300, (60, 2)).tolist():
+        image = torch.randn(1, 2, *shape)
+        boxes = tiles.snug_cover(torch.ones(shape, dtype=torch.bool), 64, 8)
+        torch.testing.assert_close(tiles.blend(tiles.cut(image, boxes), boxes, image), image)
+        for side, spans in zip(shape, zip(*boxes, strict=True), strict=True):
+            ends = sorted({(span.start, span.stop) for span in spans})
+            assert max(stop - start for start, stop in ends) <= 64
+            assert all(a[1] - b[0] >= 8 for a, b in zip(ends, ends[1:], strict=False))
+            assert sum(stop - start for start, stop in ends) < side + 9 * len(ends) - 8
+
+
 def test_tiles_that_disagree_leave_no_step():
     boxes = tiles.cover(torch.ones(64, 112, dtype=torch.bool), 64, 16)
     row = tiles.blend(

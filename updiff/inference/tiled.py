@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from updiff.config import LATENT_STRIDE
-from updiff.inference.tiles import blend, cover, cut
+from updiff.inference.tiles import blend, cover, cut, snug_cover
 from updiff.model import UPDiff
 from updiff.samplers import Eps, Sampling
 
 BATCH_PIXELS = 512 * 512 * 2  # tiles are denoised together up to about this area
-DECODED_TILE = 64  # latent cells
+DECODED_TILE = 64  # latent cells, at most
 
 
 def generate(
@@ -21,7 +21,7 @@ def generate(
     wanted = F.max_pool2d(cells, 5, stride=1, padding=2)[0, 0] > 0  # decoders look sideways
     z = how.run(guided(model, site, plan, how.guidance, wanted), noise)  # Eq. 8
     z = torch.where(wanted, z, 0)  # what no tile has denoised must not reach the decoder
-    boxes = cover(cells[0, 0] > 0, DECODED_TILE, overlap=DECODED_TILE // 8)
+    boxes = snug_cover(cells[0, 0] > 0, DECODED_TILE, overlap=DECODED_TILE // 8)
     parts = (
         model.decode(cut(z, [b]), *(cut(x, [b], LATENT_STRIDE) for x in (site, plan)))
         for b in boxes

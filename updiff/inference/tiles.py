@@ -1,5 +1,6 @@
 """Working on an image of any size through overlapping squares."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -11,6 +12,17 @@ from updiff.common.pixels import Box, spans
 def cover(wanted: Tensor, tile: int, overlap: int) -> list[Box]:
     """Overlapping boxes over the true part of `wanted`, (height, width)."""
     rows, columns = (spans(side, tile, overlap) for side in wanted.shape)
+    return [(r, c) for r in rows for c in columns if wanted[r, c].any()]
+
+
+def snug_cover(wanted: Tensor, most: int, overlap: int) -> list[Box]:
+    """As `cover`, for a network that takes any size: the boxes are no larger than they must be."""
+
+    def snug(side: int) -> list[slice]:
+        count = len(spans(side, most, overlap))
+        return spans(side, math.ceil((side - overlap) / count) + overlap, overlap)
+
+    rows, columns = map(snug, wanted.shape)
     return [(r, c) for r in rows for c in columns if wanted[r, c].any()]
 
 
