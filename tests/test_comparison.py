@@ -132,7 +132,7 @@ def arguments(dataset, sd, tmp_path):
 def test_one_command_trains_samples_and_scores_all_eight(
     arguments, tmp_path, monkeypatch, judged, refused
 ):
-    budgets, calls = Counter(), []
+    budgets, views, calls = Counter(), {}, []
 
     def launch(self, arguments, log):
         options = dict(option[2:].split("=", 1) for option in arguments[1:])
@@ -140,7 +140,8 @@ def test_one_command_trains_samples_and_scores_all_eight(
         if arguments[0] == "sample":
             return sample.main([*arguments[1:], "--steps=1"])
         budgets[options["method"]] += float(options["budget"])
-        return train.main([*arguments[1:], "--batch=1", "--views=2"])
+        views[options["method"]] = options.get("views")
+        return train.main([*arguments[1:], "--batch=1"])
 
     monkeypatch.setattr(comparison.Comparison, "launch", launch)
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # only the main thread may
@@ -150,7 +151,9 @@ def test_one_command_trains_samples_and_scores_all_eight(
     scores = json.loads((report / "metrics.json").read_text())
     assert list(scores) == [*names, "real", "untouched", "protocol"]
     assert len({scores[name]["lpips"] for name in names}) == 8
-    assert (report / "budget.md").read_text().count("1 + 1") == 2
+    assert (report / "budget.md").read_text().count("1 + 1") == 1  # DDPM-CD's two stages
+    assert views == dict.fromkeys(names, "1")
+    assert not (tmp_path / "all" / "models" / "updiff" / "decoder.safetensors").exists()
 
     calls.clear()
     monkeypatch.setattr(command_line.evaluate, "main", calls.append)
@@ -163,9 +166,9 @@ def test_one_command_trains_samples_and_scores_all_eight(
 @pytest.mark.parametrize(
     "options, views",
     [
-        ("--device cpu --precision bf16 --jobs 2", 240),
-        ("--device cpu --precision fp32 --jobs 2", 60),
-        ("--device cpu --precision fp32 --minutes 20", 160),
+        ("--device cpu --precision bf16 --jobs 2", 480),
+        ("--device cpu --precision fp32 --jobs 2", 120),
+        ("--device cpu --precision fp32 --minutes 20", 320),
         ("--device cpu --precision fp32 --minutes 0", 1),
         ("--device cpu --precision bf16 --minutes 600", 2048),
         ("--device cuda:0 --precision fp16", 2048),
@@ -175,7 +178,7 @@ def test_one_command_trains_samples_and_scores_all_eight(
 def test_updiff_encodes_no_more_views_than_its_budget_affords(options, views, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     parsed = command_line.parser().parse_args(["--data=a", "--out=b", *options.split()])
-    assert comparison.Comparison(**vars(parsed)).encoded_views() == views
+    assert comparison.Comparison(**vars(parsed)).shared_views() == views
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ def parser() -> Parser:
     minutes = number(float, 0)
     add("--minutes", type=minutes, default=15.0, metavar="M", help="for each method (default: 15)")
     add("--jobs", type=count, default=1, metavar="N", help="methods that run at once (default: 1)")
-    add("--views", type=count, metavar="N", help="crops for UP-Diff (default: as time allows)")
+    add("--views", type=count, metavar="N", help="crops for each method (default: as time allows)")
     add("--split", default="test", help="the split to score on (default: test)")
     add("--seed", type=number(int, 0), default=0, metavar="N", help="default: 0")
     add("--sd", help="a local copy of the autoencoder that UP-Diff encodes with")

@@ -21,9 +21,11 @@ from updiff.methods.stages import METHODS
 from updiff.training.checkpoint import Checkpoint
 from updiff.training.run import Options
 
-STAGES = {name: METHODS[name, "small"].stages for name in (*BASELINES, "updiff")}
+STAGES = {name: METHODS[name, "small"].stages for name in BASELINES}
+# As in the paper, UP-Diff has a trained autoencoder. It therefore needs no light decoder.
+STAGES["updiff"] = [x for x in METHODS["updiff", "small"].stages if x.part == "diffusion"]
 ENDLESS = 10**7  # steps; the budget ends each stage
-BF16_VIEWS, OTHER_VIEWS = 16, 4  # what a core encodes in about a fifth of a minute
+BF16_VIEWS, OTHER_VIEWS = 32, 8  # what a core encodes in about 25 seconds
 
 
 @dataclass(frozen=True)
@@ -46,20 +48,21 @@ class Comparison:
     def threads(self) -> int:
         return max(1, torch.get_num_threads() // self.jobs)
 
-    def encoded_views(self) -> int:
-        """Unless told otherwise, as many as leave UP-Diff most of its time to train in."""
+    def shared_views(self) -> int:
+        """Unless told otherwise, as many as UP-Diff can encode with most of its time to spare."""
         rate = BF16_VIEWS if self.precision == "bf16" else OTHER_VIEWS
         affordable = rate * self.threads * self.minutes if self.device == "cpu" else Options.views
         return self.views or math.ceil(min(max(affordable, 1), Options.views))
 
     def identity(self) -> dict[str, object]:
         """What must be the same for a second command to carry this comparison on."""
-        names = ("minutes", "threads", "views", "split", "seed", "sd", "device", "precision")
+        names = ("minutes", "threads", "split", "seed", "sd", "device", "precision")
         scenes = [
             scene for x in ("train", self.split) for scene in datasets.find_scenes(self.data, x)
         ]
         return {name: getattr(self, name) for name in names} | {
-            "data": datasets.fingerprint(scenes)
+            "views": self.shared_views(),
+            "data": datasets.fingerprint(scenes),
         }
 
     def launch(self, arguments: list[str], log: Path) -> None:
@@ -93,10 +96,9 @@ class Comparison:
         """Do what is left of one method's work."""
         model, predictions = self.out / "models" / method, self.out / "predictions" / method
         options = {"method": method, "dataset": "levir", "preset": "small", "steps": ENDLESS}
-        if method == "updiff":
-            options |= {"views": self.encoded_views(), "sd": self.sd}
+        options |= {"views": self.shared_views(), "sd": self.sd if method == "updiff" else None}
+        budget = self.minutes / len(STAGES[method])
         for stage in STAGES[method]:
-            budget = stage.share * self.minutes
             if not Checkpoint(model, method, stage.part).has_spent(budget):
                 shutil.rmtree(predictions, ignore_errors=True)
                 self.call(method, "train", stage=stage.name, budget=budget, out=model, **options)
@@ -109,7 +111,8 @@ class Comparison:
         """The folders of predictions. If a method fails, the others are finished first."""
         with ThreadPoolExecutor(self.jobs) as pool:
             try:
-                futures = [pool.submit(self.run_method, method) for method in STAGES]
+                # UP-Diff goes first, as it is much the slowest to sample.
+                futures = [pool.submit(self.run_method, method) for method in reversed(STAGES)]
                 wait(futures)
             finally:
                 self.stopping.set()

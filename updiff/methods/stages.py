@@ -130,10 +130,10 @@ def baseline(
         return NETWORKS[name].config(options.preset, like=updiff_config(options))
 
     def method(data: Callable[[Run], list[Dataset]], hyper: Hyperparameters) -> Method:
-        stages, earlier, share = [], None, 1 / len(losses)
+        stages, earlier = [], None
         for part, loss in losses.items():
             task = BaselineTask(loss, earlier)
-            stages.append(Stage(part, part, task, data, hyper, earlier, share))
+            stages.append(Stage(part, part, task, data, hyper, earlier))
             earlier = part
         return Method(stages, config)
 
@@ -201,9 +201,9 @@ METHODS: dict[tuple[str, str], Method] = {
         pretrained=True,
     ),
     ("updiff", "small"): Method(
-        [  # the first stage has more of the time, because it also encodes the views
-            Stage("vae", "decoder", decoding, decoder_crops, SMALL_DECODER, share=0.6),
-            Stage("diffusion", "diffusion", small_denoising, denoiser_crops, SMALL, share=0.4),
+        [
+            Stage("vae", "decoder", decoding, decoder_crops, SMALL_DECODER),
+            Stage("diffusion", "diffusion", small_denoising, denoiser_crops, SMALL),
         ]
     ),
     ("updiff", "planner"): Method([ENCODER, DENOISER, DECODER], start=planner.start),

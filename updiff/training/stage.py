@@ -30,7 +30,6 @@ class Stage:
     data: Callable[[Run], Sequence[Dataset]]  # one for each of the run's splits
     hyper: Hyperparameters
     builds_on: str | None = None  # an earlier part, which must not change once this has learnt it
-    share: float = 1.0  # of its method's time, in `updiff compare`
     gib: float = 24.0  # its peak on a GPU in 16 bits, without checkpointing; a guess if not given
 
     def needs_checkpointing(self, micro_batch: int, dtype: torch.dtype, free: int) -> bool:
