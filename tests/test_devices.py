@@ -42,8 +42,8 @@ def gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("failure", "advice"),
     [
-        (OLD_DRIVER, "pip install torch=="),
-        (NO_KERNEL, "pip install torch=="),
+        (OLD_DRIVER, "/whl/cu126`"),
+        (NO_KERNEL, "/whl/cu126`"),
         (None, "--device cpu"),
     ],
 )

@@ -63,6 +63,8 @@ def test_our_short_cut_is_the_lpips_package(tiny):
     metric, (image, real) = load_lpips().train(), torch.rand(2, 1, 3, 64, 48) * 2 - 1
     ours = metrics.lpips_from(metric, real, torch.float32)(image)
     assert ours == pytest.approx(float(metric(image, real)), rel=1e-4) and ours > 0
+    # The published weights are never negative. Half of a new layer's are.
+    assert all(weight.min() >= 0 for weight in metric.lins.parameters())
 
 
 @torch.no_grad()

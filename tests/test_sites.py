@@ -130,7 +130,8 @@ def test_a_result_says_what_was_understood_and_made(small_folder, tmp_path, caps
 
 def test_plain_images_import_nothing_of_the_extra(tmp_path):
     code = (
-        "import sys; from updiff.io.plans import *; from updiff.io.site import open_site;"
+        "import sys; from updiff.io.plans import PlanSources, open_plan;"
+        "from updiff.io.site import open_site;"
         "open_plan(PlanSources('updiff/bundled/plan.png'), open_site('updiff/bundled/site.jpg'));"
         "sys.exit(bool({'rasterio', 'pyogrio', 'shapely'} & set(sys.modules)))"
     )

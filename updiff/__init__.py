@@ -1,30 +1,24 @@
 """UP-Diff: an aerial image and a map of planned changes in, the site after the change out."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+lazy import torch
 
 from updiff.errors import InputError
-
-if TYPE_CHECKING:
-    import torch
-
-    from updiff.inference.predictor import Predictor
+lazy from updiff.common.devices import pick_device, pick_dtype
+lazy from updiff.inference.predictor import Predictor
+lazy from updiff.io.models import BUNDLED
+lazy from updiff.methods.loading import read_generator
 
 __all__ = ["InputError", "load"]
 
 
 def load(
     model: str | Path | None = None,
-    device: "str | torch.device | None" = None,
+    device: str | torch.device | None = None,
     precision: str | None = None,
-) -> "Predictor":
+) -> Predictor:
     """Open a model folder (by default the bundled one) on the best device and precision there."""
-    # Here, so that `--help` need not wait for torch.
-    from updiff.common.devices import pick_device, pick_dtype
-    from updiff.inference.predictor import Predictor
-    from updiff.io.models import BUNDLED
-    from updiff.methods.loading import read_generator
-
     device = pick_device(device)
     dtype = pick_dtype(device, precision)
     return Predictor(read_generator(Path(model or BUNDLED / "model"), dtype), device, dtype)

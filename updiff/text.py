@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+lazy import open_clip  # slow to import, and only converting needs it
 
 from updiff.layers import Attention
 
@@ -12,8 +13,6 @@ HEAD_WIDTH = 64
 
 
 def tokenize(prompts: tuple[str, ...]) -> Tensor:
-    import open_clip  # slow to import, and only converting needs it
-
     ids = open_clip.tokenize(list(prompts), context_length=LENGTH)
     # Stable Diffusion pads with the end token, where open_clip pads with 0.
     return ids.masked_fill((ids == END).cumsum(dim=1) > 0, END)

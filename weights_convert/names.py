@@ -6,8 +6,7 @@ original naming and diffusers', and a name that none of them knows fails the str
 
 import re
 from collections.abc import Callable
-from itertools import product
-from os.path import commonprefix
+from itertools import product, takewhile
 
 Rules = list[tuple[str, str | Callable[[re.Match[str]], str]]]
 
@@ -139,7 +138,8 @@ def their_name(missing: str, present: dict[str, str], rules: Rules) -> str:
 
     def closest(step: int) -> list[list[str]]:
         def shared(name: str) -> int:
-            return len(commonprefix([name[::step], missing[::step]]))
+            same = map(str.__eq__, name[::step], missing[::step], strict=False)
+            return len(list(takewhile(bool, same)))
 
         return [present[name].split(".") for name in sorted(present, key=shared)[::-1][:8]]
 

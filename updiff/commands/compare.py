@@ -7,6 +7,10 @@ from pathlib import Path
 
 from updiff.commands import evaluate
 from updiff.commands.common import Parser, number
+lazy from updiff.common.devices import pick_device, pick_dtype, precision_of
+lazy from updiff.common.files import write_text
+lazy from updiff.methods.comparison import Comparison
+lazy from updiff.training.run import claimed
 
 
 def parser() -> Parser:
@@ -27,11 +31,6 @@ def parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
-        from updiff.common.devices import pick_device, pick_dtype, precision_of
-        from updiff.common.files import write_text
-        from updiff.methods.comparison import Comparison
-        from updiff.training.run import claimed
-
         device = pick_device(args.device)
         dtype = pick_dtype(device, args.precision)
         args.device, args.precision = str(device), precision_of(dtype)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from updiff.commands.common import Parser
 from updiff.config import preset
+lazy from weights_convert.convert import convert
 
 
 def parser() -> Parser:
@@ -24,7 +25,5 @@ def parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
-        from weights_convert.convert import convert
-
         convert(args.sd, args.out, preset("paper", args.dataset), args.updiff)
         print(f"The model is in {args.out}")

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import updiff
 from updiff.commands.common import Parser
+lazy from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
+lazy from updiff.evaluation import report, scorer
+lazy from updiff.planner.report import evaluate_plans
 
 
 def parser() -> Parser:
@@ -29,15 +32,10 @@ def parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
-        from updiff.common.devices import pick_device, pick_dtype, reuse_freed_memory
-        from updiff.evaluation import report, scorer
-
         device = pick_device(args.device)
         dtype = pick_dtype(device, args.precision)
         reuse_freed_memory()
         if args.plans:
-            from updiff.planner.report import evaluate_plans
-
             model = None if args.plans == "bundled" else args.plans
             predictor = updiff.load(model, device, args.precision)
             print(evaluate_plans(predictor, args.data, args.split, args.out, args.pixel_size))

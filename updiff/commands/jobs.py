@@ -28,6 +28,10 @@ from updiff.io.models import BUNDLED
 from updiff.io.plans import PlanSources, open_plan
 from updiff.io.site import Canvas, Picture, Site, open_site, read_site
 from updiff.samplers import Sampling
+lazy from updiff.page.routes import Routes
+lazy from updiff.page.server import Server
+lazy from updiff.page.store import Store
+lazy from updiff.page.studio import Studio
 
 EXAMPLE_SITE, EXAMPLE_PLAN = BUNDLED / "site.jpg", BUNDLED / "plan.png"
 EXAMPLE_LAYERS = {kind: BUNDLED / f"{kind}.png" for kind in ("street", "water", "trees")}
@@ -200,10 +204,6 @@ def data_set(args: Namespace, load: Load) -> Iterator[Job]:
 
 def serve(args: Namespace, load: Load) -> None:
     formats.require("--serve", "rasterio", "pyogrio", "shapely", doing="the page")
-    from updiff.page.routes import Routes
-    from updiff.page.server import Server
-    from updiff.page.store import Store
-    from updiff.page.studio import Studio
 
     def describe(pre: Path, metres: float | None, how: Sampling) -> str:
         made = {"pre": pre, "change": Path("plan.geojson"), "pixel_size": metres, "keep": True}

@@ -9,6 +9,8 @@ import updiff
 from updiff.commands.common import Parser, number
 from updiff.config import MIN_MARGIN, SAMPLER_NAMES
 from updiff.errors import InputError
+lazy from updiff.commands import jobs
+lazy from updiff.common.devices import reuse_freed_memory
 
 LAYERS = {
     "street": "new streets",
@@ -83,9 +85,6 @@ def check(args: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
         check(args)
-        from updiff.commands import jobs
-        from updiff.common.devices import reuse_freed_memory
-
         reuse_freed_memory()
         # A large model is slow to load, so that waits until the outputs are known to be good.
         load = cache(lambda: updiff.load(args.model, args.device, args.precision))

@@ -10,6 +10,11 @@ from typing import Any
 from updiff.commands.common import Parser, number
 from updiff.config import BASELINES, SD_14
 from updiff.errors import InputError
+lazy from updiff.common.devices import describe, pick_device, pick_dtype, reuse_freed_memory
+lazy from updiff.common.ranks import Ranks
+lazy from updiff.methods import stages
+lazy from updiff.training.recovery import prepare
+lazy from updiff.training.run import Options, Run, at_scale, read_splits
 
 METHODS = ("updiff", *BASELINES, "dminet", "cover")
 STAGES = ("vae", "diffusion", "decoder", "generator", "backbone", "head")
@@ -54,12 +59,6 @@ def parser() -> Parser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
-        from updiff.common.devices import describe, pick_device, pick_dtype, reuse_freed_memory
-        from updiff.common.ranks import Ranks
-        from updiff.methods import stages
-        from updiff.training.recovery import prepare
-        from updiff.training.run import Options, Run, at_scale, read_splits
-
         # `Trainer.fit` minimises each stage's loss. The denoiser's, Eq. 7, is in `UPDiff.loss`.
         options = Options(**given(args))
         method = stages.method_of(options)

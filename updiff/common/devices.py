@@ -12,8 +12,8 @@ import torch
 from updiff.errors import InputError
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-# This build has kernels from Maxwell to Hopper, and needs driver 525.
-OLDER_TORCH = "torch==2.7.1 torchvision==0.22.1 --index-url https://download.pytorch.org/whl/cu126"
+# Builds for CUDA 12.6 have kernels from Maxwell to Hopper, and need driver 525.
+OLDER_CUDA = " --index-url https://download.pytorch.org/whl/cu126"
 MISMATCHES = ("driver", "kernel image", "arch_mismatch", "engine", "not compiled")  # in an error
 
 
@@ -47,9 +47,9 @@ def checked(name: str | torch.device) -> torch.device:
         if not (str(name).startswith("cuda") and is_mismatch and has_nvidia_gpu()):
             raise InputError(f"device {name}: {cause}") from error
         is_new = torch.cuda.is_initialized() and torch.cuda.get_device_capability(name)[0] > 9
-        wanted = "--upgrade torch torchvision" if is_new else OLDER_TORCH
         raise WrongTorch(
-            f"torch {torch.__version__} cannot use this GPU ({cause}); run `pip install {wanted}`"
+            f"torch {torch.__version__} cannot use this GPU ({cause}); uninstall torch and "
+            f"torchvision, and run `pip install torch torchvision{'' if is_new else OLDER_CUDA}`"
         ) from error
 
 

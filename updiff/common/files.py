@@ -36,7 +36,7 @@ def read_record(path: Path) -> dict[str, Any]:
     """A JSON object of our own writing; an empty one if the file is missing or damaged."""
     try:
         record = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
     return record if isinstance(record, dict) else {}
 

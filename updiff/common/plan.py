@@ -19,7 +19,7 @@ class Plan:
     roof: np.ndarray | None = None  # (h, w, 4) bytes: a colour, and 255 where one is asked for
 
     @classmethod
-    def of_buildings(cls, mask: np.ndarray) -> "Plan":
+    def of_buildings(cls, mask: np.ndarray) -> Plan:
         return cls({"building": mask})
 
     @property
@@ -45,17 +45,17 @@ class Plan:
         """Where anything is to be built, planted or cleared."""
         return np.logical_or.reduce([self.blank, *self.built.values()])
 
-    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> "Plan":
+    def map(self, function: Callable[[np.ndarray], np.ndarray]) -> Plan:
         masks = {kind: function(mask) for kind, mask in self.masks.items()}
         return Plan(masks, None if self.roof is None else function(self.roof))
 
-    def crop(self, box: Box) -> "Plan":
+    def crop(self, box: Box) -> Plan:
         return self.map(lambda mask: mask[box])
 
-    def resize(self, shape: Sequence[int], how: str = "bicubic") -> "Plan":
+    def resize(self, shape: Sequence[int], how: str = "bicubic") -> Plan:
         return self.map(lambda x: resize(x, shape, how if x.dtype == bool else "nearest"))
 
-    def pad(self, shape: Sequence[int]) -> "Plan":
+    def pad(self, shape: Sequence[int]) -> Plan:
         return self.map(lambda mask: pad(mask, shape))
 
     def to_tensor(self, kinds: Sequence[str]) -> Tensor:

@@ -30,7 +30,7 @@ class Ranks:
     count: int = 1
 
     @classmethod
-    def from_environment(cls, device: torch.device) -> "Ranks":
+    def from_environment(cls, device: torch.device) -> Ranks:
         return cls(device, int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
 
     @property

@@ -91,7 +91,7 @@ def table(title: str, header: list[str], rows: dict[str, list[str]], first: str 
     lines = [[first, *header], *([name.replace("|", r"\|"), *row] for name, row in rows.items())]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    padded = (map(str.ljust, line, widths) for line in lines)
+    padded = (map(str.ljust, line, widths, strict=True) for line in lines)
     return f"{title}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in padded)
 
 

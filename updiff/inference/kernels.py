@@ -1,7 +1,6 @@
 """Faster forms of the plain layers, which take their place and give the same results."""
 
 from functools import partial
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +8,6 @@ from torch import Tensor, nn
 
 from updiff.common.devices import has_cpu_bf16
 from updiff.layers import FeedForward, ResBlock, Upsample
-
-M = TypeVar("M", bound=nn.Module)
 
 # After doubling, three taps read only two pixels. Each row adds up the taps that share one.
 FOLD = ((0.0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
@@ -64,7 +61,7 @@ class PackedFeedForward(nn.Module):
     def __init__(self, plain: FeedForward) -> None:
         super().__init__()
         self.value, self.gate = map(
-            PackedLinear, plain.hidden.weight.chunk(2), plain.hidden.bias.chunk(2)
+            PackedLinear, plain.hidden.weight.chunk(2), plain.hidden.bias.chunk(2), strict=True
         )
         self.out = PackedLinear(plain.out.weight, plain.out.bias)
 
@@ -105,7 +102,7 @@ def faster(module: nn.Module, dtype: torch.dtype, pack: bool) -> nn.Module:
     return module
 
 
-def for_inference(model: M, device: torch.device, dtype: torch.dtype) -> M:
+def for_inference[M: nn.Module](model: M, device: torch.device, dtype: torch.dtype) -> M:
     """Convert a frozen model in place. It can then no longer be trained or saved."""
     faster(model, dtype, pack=device.type == "cpu" and dtype == torch.bfloat16 and has_cpu_bf16())
     return model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

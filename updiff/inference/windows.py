@@ -27,7 +27,7 @@ class Window(NamedTuple):
 
     def share(self, site: Site, scale: np.ndarray) -> np.ndarray:
         """Its weight over its box. Those of all windows add up to one."""
-        down, across = map(share_along, self.core, self.box, site.shape, SEAM / scale)
+        down, across = map(share_along, self.core, self.box, site.shape, SEAM / scale, strict=True)
         return down[:, None] * across
 
 
@@ -69,7 +69,7 @@ def split(site: Site, config: Settings, near: PlanReader | None) -> list[Window]
     scale = scale_of(site, config)
 
     def widen(box: Box, by: float, least: float = 0) -> Box:
-        rows, columns = map(grown, box, by / scale, site.shape, least / scale)
+        rows, columns = map(grown, box, by / scale, site.shape, least / scale, strict=True)
         return rows, columns
 
     sides = (int(CORE / max(s, 0.75)) for s in scale)

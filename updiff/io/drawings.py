@@ -10,7 +10,7 @@ import numpy as np
 from updiff.common.pixels import Box
 from updiff.io import formats, images
 
-if TYPE_CHECKING:  # rasterio is optional
+if TYPE_CHECKING:  # rasterio is optional, and a dataclass would set off a lazy import
     from updiff.io.rasters import Raster
 
 BLOCK = 2048  # pixels on a side
@@ -23,7 +23,7 @@ class Drawing:
     shape: tuple[int, ...]
     read: Callable[[Box], tuple[np.ndarray, np.ndarray]]  # (bands, h, w), and alpha as bytes
     lossy: bool
-    raster: "Raster | None" = None
+    raster: Raster | None = None
 
     def blocks(self) -> Iterator[Box]:
         down, across = (
@@ -32,7 +32,7 @@ class Drawing:
         )
         return product(down, across)
 
-    def crop(self, window: Box) -> "Drawing":
+    def crop(self, window: Box) -> Drawing:
         def read(box: Box) -> tuple[np.ndarray, np.ndarray]:
             rows, columns = (
                 slice(outer.start + inner.start, outer.start + inner.stop)
@@ -58,7 +58,7 @@ def plain_drawing(source: images.Source) -> Drawing:
     return Drawing(name, alpha.shape, lambda box: (bands[:, *box].copy(), alpha[box]), lossy)
 
 
-def raster_drawing(raster: "Raster") -> Drawing:
+def raster_drawing(raster: Raster) -> Drawing:
     from updiff.io.rasters import gdal, window_of
 
     dataset = raster.dataset

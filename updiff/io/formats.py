@@ -8,6 +8,7 @@ from PIL import Image, TiffImagePlugin
 
 from updiff.errors import InputError
 from updiff.io import images
+lazy from updiff.io.rasters import is_plain  # rasterio is optional
 
 GEO_TAGS = {33922, 34264, 34735, 42113}  # a tie point, a transformation, a CRS, no-data
 JPEG_2000 = b"\0\0\0\x0cjP"
@@ -62,8 +63,6 @@ def gdal_path(source: images.Source) -> Path | None:
     if has_sidecar(path) or (jp2 and (installed or GEO_BOXES.search(start))):
         needed = True
     elif tiff and installed:
-        from updiff.io.rasters import is_plain  # rasterio is optional
-
         needed = not (is_plain(path) and is_known_to_pillow(path))
     elif not is_known_to_pillow(path):
         needed = tiff or images.has_suffix(path, (*RASTERS, ".gpkg"))

@@ -124,5 +124,5 @@ def save(image: Image.Image, path: Path, description: str = "") -> None:
             image.save(encoded, kind, compress_level=1, quality=95, **metadata)
         except ValueError as error:  # such as a size that the format cannot hold
             raise OSError(error) from error
-        scratch.write_bytes(encoded.getbuffer())
+        scratch.write_bytes(encoded.getvalue())
     remove_sidecars(path)

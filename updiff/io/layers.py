@@ -53,5 +53,5 @@ def roof_colour(text: str, name: str = "roof") -> np.ndarray:
     """As RGBA bytes."""
     try:
         return np.array([*ImageColor.getrgb(text.strip())[:3], 255], np.uint8)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InputError(f"{name}: {text!r} is not a CSS colour") from None

@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -16,8 +16,6 @@ from updiff.io.weights import Tensors
 FORMAT = 2
 BUNDLED = Path(__file__).parent.parent / "bundled"
 
-S = TypeVar("S", bound=Settings)
-
 
 @dataclass(frozen=True)
 class Manifest:
@@ -26,7 +24,7 @@ class Manifest:
     parts: tuple[str, ...] = ()
 
     @classmethod
-    def read(cls, folder: Path, *methods: str) -> "Manifest":
+    def read(cls, folder: Path, *methods: str) -> Manifest:
         """The manifest of a folder that must hold one of these methods."""
         path = folder / "config.json"
         if not path.is_file():
@@ -49,7 +47,7 @@ class Manifest:
         text = json.dumps({"format": FORMAT, **asdict(self)}, indent=2)
         write_text(folder / "config.json", text + "\n")
 
-    def config(self, kind: type[S], folder: Path) -> S:
+    def config[S: Settings](self, kind: type[S], folder: Path) -> S:
         try:
             return kind.from_dict(self.model)
         except (AttributeError, KeyError, TypeError) as error:

@@ -16,6 +16,9 @@ from updiff.io.drawings import open_drawing
 from updiff.io.layers import Layer, in_words, roof_colour
 from updiff.io.masks import whole_mask
 from updiff.io.site import Site
+lazy from updiff.io.raster_masks import raster_plan
+lazy from updiff.io.tables import read_tables
+lazy from updiff.io.vectors import Reading, vector_plan
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,6 @@ def mask_layer(source: images.Source, kind: str, background: str | None, site: S
     notes = [f"{Path(drawing.name).name} is drawn on white"] * (background == "white")
     if drawing.raster:
         formats.require(source, "shapely")
-        from updiff.io.raster_masks import raster_plan
-
         layer = raster_plan(drawing, background, kind, site)
         return replace(layer, notes=layer.notes + notes)
     mask = whole_mask(drawing, background)
@@ -62,9 +63,6 @@ def mask_layer(source: images.Source, kind: str, background: str | None, site: S
 
 def vector_layers(paths: dict[str, Path], sources: PlanSources, site: Site) -> list[Layer]:
     formats.require(next(iter(paths.values())), "rasterio", "pyogrio", "shapely")
-    from updiff.io.tables import read_tables
-    from updiff.io.vectors import Reading, vector_plan
-
     where, field = sources.where, sources.kind and sources.kind.casefold()
     files = {kind: read_tables(path, where) for kind, path in paths.items()}
     tables = [table for file in files.values() for table in file if len(table.geometry)]

@@ -13,7 +13,7 @@ from updiff.common.pixels import Box
 from updiff.errors import InputError
 from updiff.io import brightness, formats, images
 
-if TYPE_CHECKING:  # rasterio is optional
+if TYPE_CHECKING:  # rasterio is optional, and a dataclass would set off a lazy import
     from updiff.io.rasters import Raster
 
 
@@ -59,7 +59,7 @@ class Site:
     photo: Callable[[Box], np.ndarray]  # 8-bit RGB
     alpha: Callable[[Box], np.ndarray] | None = None  # bytes, 0 where there is no data
     pixel_size: tuple[float, float] | None = None  # metres down and across, where known
-    raster: "Raster | None" = None
+    raster: Raster | None = None
 
     @property
     def whole(self) -> Box:

@@ -80,7 +80,7 @@ def read_table(path: Path, layer: str, where: str | None) -> Table:
     if where and len(ids) and mentions(where, list(facts["fields"])):
         try:
             chosen, rejected = (np.isin(ids, read(where=w)[1]) for w in (where, f"NOT ({where})"))
-        except (ValueError, DataLayerError):
+        except ValueError, DataLayerError:
             raise InputError(
                 f"{path}: --where {where!r} is not a condition on its fields "
                 f"({', '.join(facts['fields'])}); text goes in 'single quotes'"

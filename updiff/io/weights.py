@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+lazy import huggingface_hub as hub
 
 from updiff.common.files import atomic
 from updiff.errors import InputError
 
 Tensors = dict[str, Tensor]
-V = TypeVar("V")
-M = TypeVar("M", bound=nn.Module)
 
 PIECE = 2**28  # bytes
 
@@ -57,7 +55,7 @@ def metadata(path: Path) -> dict[str, str] | None:
     try:
         with safetensors.safe_open(path, "pt") as file:
             return file.metadata() or {}
-    except (FileNotFoundError, safetensors.SafetensorError):
+    except FileNotFoundError, safetensors.SafetensorError:
         return None
 
 
@@ -79,8 +77,6 @@ def write(tensors: Mapping[str, Tensor], path: Path, **notes: str) -> None:
 
 def download(repo: str, name: str, remedy: str, **where: str) -> Path:
     """A file of the Hugging Face Hub. Once it is in the cache, no network is needed."""
-    import huggingface_hub as hub
-
     cached = hub.try_to_load_from_cache(repo, name, **where)
     if isinstance(cached, str):
         return Path(cached)
@@ -101,7 +97,7 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
-def prefixed(prefix: str, tensors: Mapping[str, V]) -> dict[str, V]:
+def prefixed[V](prefix: str, tensors: Mapping[str, V]) -> dict[str, V]:
     return {prefix + name: tensor for name, tensor in tensors.items()}
 
 
@@ -120,13 +116,13 @@ def check(found: Tensors, expected: Tensors, where: object, aliases: Mapping[str
         raise InputError(f"{where}: missing tensor {aliases.get(missing[0], missing[0])}{more}")
 
 
-def skeleton(network: Callable[..., M], *arguments: object) -> M:
+def skeleton[M: nn.Module](network: Callable[..., M], *arguments: object) -> M:
     """A model whose tensors have shapes but take no memory."""
     with torch.device("meta"):
         return network(*arguments)
 
 
-def fill(model: M, tensors: Tensors, where: object) -> M:
+def fill[M: nn.Module](model: M, tensors: Tensors, where: object) -> M:
     """`model`, frozen, with exactly these tensors as its own."""
     check(tensors, model.state_dict(), where, {})
     model.load_state_dict(tensors, assign=True)

@@ -9,6 +9,9 @@ from updiff.config import BASELINES
 from updiff.io import weights
 from updiff.io.models import Manifest
 from updiff.methods.assembly import read_model
+lazy from updiff.baselines.base import BaselineConfig
+lazy from updiff.baselines.networks import NETWORKS
+lazy from updiff.methods.stages import METHODS
 
 
 def read_generator(folder: Path, dtype: torch.dtype) -> nn.Module:
@@ -16,11 +19,6 @@ def read_generator(folder: Path, dtype: torch.dtype) -> nn.Module:
     manifest = Manifest.read(folder, "updiff", *BASELINES)
     if manifest.method == "updiff":
         return read_model(folder, dtype)
-    # These import all that training needs, which UP-Diff's sampling should not wait for.
-    from updiff.baselines.base import BaselineConfig
-    from updiff.baselines.networks import NETWORKS
-    from updiff.methods.stages import METHODS
-
     manifest.require([stage.part for stage in METHODS[manifest.method, "paper"].stages], folder)
     config = manifest.config(BaselineConfig, folder)
     model = weights.skeleton(NETWORKS[manifest.method].build, config)

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from PIL import Image
 
@@ -14,7 +14,6 @@ from updiff.errors import InputError
 
 Reply = tuple[bytes | Path, str]  # a body, and its media type
 Query = dict[str, str]
-Number = TypeVar("Number", int, float)
 
 # The readers' remedies name options of sample.py. For these, the page asks a question instead.
 QUESTIONS = {"--pixel-size": "metres", "--background": "background", "--kind building": "kind"}
@@ -39,16 +38,16 @@ def from_json(text: str | bytes, kind: type) -> Any:
     try:
         if isinstance(value := json.loads(text), kind):
             return value
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         pass
     raise InputError("the request is not one that the page makes")
 
 
-def number(kind: Callable[[Any], Number], text: object) -> Number:
+def number[Number: (int, float)](kind: Callable[[Any], Number], text: object) -> Number:
     try:
         if math.isfinite(value := kind(text)):
             return value
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         pass
     raise InputError(f"{text!r} is not a number")
 

@@ -32,7 +32,7 @@ def geometry_of(drawn: Drawn) -> Any:
             if drawn["form"] == "area":
                 return shapely.Polygon(outer, holes)
             return shapely.LineString(outer) if drawn["form"] == "line" else shapely.Point(outer[0])
-    except (LookupError, TypeError, ValueError, shapely.errors.ShapelyError):
+    except LookupError, TypeError, ValueError, shapely.errors.ShapelyError:
         pass
     raise InputError("the plan has a shape that cannot be read")
 

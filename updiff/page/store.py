@@ -32,7 +32,7 @@ class Store:
     def read(self, site: str, name: str) -> Any:
         try:
             return json.loads(self.file(site, name).read_bytes())
-        except (FileNotFoundError, json.JSONDecodeError):
+        except FileNotFoundError, json.JSONDecodeError:
             return None
 
     def write(self, site: str, name: str, value: object) -> None:

@@ -32,7 +32,7 @@ def unpack(body: bytes, listing: list[Any], folder: Path) -> Path:
         for name, size in listing:
             paths.append(folder / Path(name).name)
             paths[-1].write_bytes(body[start : (start := start + size)])
-    except (TypeError, ValueError, IsADirectoryError):
+    except TypeError, ValueError, IsADirectoryError:
         raise InputError("the request is not one that the page makes") from None
     # A world file's ending is its image's with a w, as in .pgw.
     main = [path for path in paths if not path.name.lower().endswith((*COMPANIONS, "w"))] or paths
@@ -69,7 +69,7 @@ def saved_settings(source: object) -> tuple[int | None, float | None]:
     try:
         settings = json.loads(path.read_bytes())[SETTINGS] if path.suffix == ".geojson" else {}
         return abs(int(settings["seed"])), settings["metres"] and float(settings["metres"])
-    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, OSError):
+    except ValueError, LookupError, TypeError, OverflowError, RecursionError, OSError:
         return None, None
 
 

@@ -33,7 +33,7 @@ class Checkpoint:
         """What the saved work took, its preparation included. Work that a kill lost is free."""
         try:
             return float(self.clock.read_text())
-        except (FileNotFoundError, ValueError):
+        except FileNotFoundError, ValueError:
             return 0
 
     def seconds(self) -> float:

@@ -1,16 +1,13 @@
 """A small model's step is thousands of tiny kernels. A GPU runs them faster than Python can ask."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import torch
-
-R = TypeVar("R")
 
 REHEARSALS = 2  # plain calls, in which cuDNN chooses its kernels and optimisers make their state
 
 
-class Replayed(Generic[R]):
+class Replayed[R]:
     """A function whose kernels are recorded once, as a CUDA graph, and then only run again.
 
     It must read all that changes from tensors that stay in place, and never wait for the GPU.

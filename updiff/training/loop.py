@@ -48,7 +48,7 @@ def micro_batches(dataset: Dataset, numbers: range, size: int, ranks: Ranks) -> 
 
 def batches(
     dataset: Dataset, hyper: Hyperparameters, first: int, ranks: Ranks
-) -> Generator[MicroBatches, None, None]:
+) -> Generator[MicroBatches]:
     """Made ahead, in threads: Pillow and NumPy let go of the interpreter while they work."""
     threads = 1 if ranks.device.type == "cpu" else 6
     with ThreadPoolExecutor(threads) as pool:

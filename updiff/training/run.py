@@ -82,7 +82,7 @@ class Run:
         return f"to train on from its weights, add `{options}` and name a new --out"
 
     @contextmanager
-    def folder(self, prepare: Callable[["Run"], None]) -> Iterator[None]:
+    def folder(self, prepare: Callable[[Run], None]) -> Iterator[None]:
         """Hold the run's folder, once the leading rank has made it ready by `prepare`."""
         out = self.options.out
         identity = {name: getattr(self.options, name) for name in IDENTITY}

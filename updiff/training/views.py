@@ -48,7 +48,7 @@ def shrunk_view(scene: Scene, config: Settings, rng: np.random.Generator) -> Pix
         pixels = crop(pixels, top, left, tile)
     size = int(rng.integers(tile, tile * 5 // 4 + 1))
     site, post, plan = (resize(p, (size, size), "nearest") for p in pixels)
-    top, left = rng.integers(size - tile + 1, size=2)
+    top, left = rng.integers(size - tile + 1, size=2).tolist()
     return flip(crop((site, post, plan), top, left, tile), rng)
 
 
@@ -75,7 +75,7 @@ class Palette:
     contrast: float  # of the site, over that of the later image
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "Palette":
+    def of(cls, pixels: Pixels) -> Palette:
         site, post, plan = (p[::4, ::4] for p in pixels)
         around = Image.fromarray(plan).convert("L").filter(ImageFilter.BoxBlur(8))
         land = np.asarray(around) == 0
