@@ -4,6 +4,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageColor
 from scipy import ndimage
 
@@ -43,6 +44,15 @@ def test_the_judge_finds_the_houses_that_were_planned(estate):
     scores = metrics.detection_scores(metrics.confusion(found, to_tensor(plan) > 0))
     assert scores["change"]["f1"] > 80
     assert not judge.detect(to_tensor(photo), to_tensor(photo)).any()
+
+
+def test_the_judge_sees_a_batch_as_it_sees_each_pair(estate):
+    judge, _ = dminet.read_judge(BUNDLED / "judge")
+    site, after = (to_tensor(x[:128, :128]) for x in estate[::2])
+    posts = torch.cat([after, site, after.flip(2), site])
+    first, second = judge(site.expand_as(posts), posts)
+    expected = (first[0] + second[0]).argmax(dim=1, keepdim=True)
+    assert (judge.detect(site, posts) != expected).float().mean() < 1e-4 < expected.float().mean()
 
 
 def test_no_arguments_write_a_sheet(tmp_path, monkeypatch):

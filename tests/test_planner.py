@@ -1,7 +1,8 @@
 """The planner preset: its examples, its stages, and adapting it to a planner's own photographs."""
 
+import copy
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from updiff.inference.cover import BUILDING, OPEN, STREET, TREES, WATER
 from updiff.inference.inpainting import REGION, blurred, without_drawing
 from updiff.inference.region import grown
 from updiff.io import weights
+from updiff.io.models import Manifest
 from updiff.methods import stages
 from updiff.model import UPDiff
 from updiff.planner import labels, losses, photos, trials
@@ -29,6 +31,7 @@ from updiff.planner.dice import Dice
 from updiff.planner.examples import CoverExamples, PlanExamples
 from updiff.planner.model import PlannerUPDiff
 from updiff.planner.views import Photo, Views
+from updiff.samplers import Sampling
 from updiff.training import loop
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -163,30 +166,77 @@ def test_a_users_layer_replaces_what_the_network_found():
     assert ((result == BUILDING) == house).all() and (result[50:60, 60:70] == TREES).all()
 
 
-def progress(task, examples, steps, key):
-    """A measure on unseen examples after some steps, over what it was before them."""
+def progress(task, examples, steps):
+    """Each measure on unseen examples after some steps, over what it was before them."""
     hyper = replace(stages.LIGHT, warmup=1, lr=3e-3, ema=0)
-    trainer, unseen = loop.Trainer(task, hyper, Ranks(CPU), torch.float32), examples.batch([-1, -2])
-    before = task(unseen)[key].item()
+    trainer, unseen = (
+        loop.Trainer(task, hyper, Ranks(CPU), torch.float32),
+        examples.batch(range(-6, 0)),
+    )
+    before = task(unseen)
     for step in range(steps):
         trainer.accumulate([(examples.batch([2 * step, 2 * step + 1]), 1.0)])
         trainer.state.update()
-    return task(unseen)[key].item() / before
+    return {key: (value / before[key]).item() for key, value in task(unseen).items()}
 
 
 def test_the_land_cover_network_learns():
-    assert progress(losses.Labelling(), CoverExamples(town(), 0), 40, "loss") < 0.6
+    assert progress(losses.Labelling(), CoverExamples(town(), 0), 40)["loss"] < 0.6
 
 
-@pytest.mark.parametrize("task", [losses.Encoding, losses.Finishing])
-def test_a_decoder_learns_to_draw_the_photograph(task, monkeypatch):
+@pytest.fixture
+def model(monkeypatch):
+    """A frozen one, with pixels for its critic's features."""
     monkeypatch.setattr("updiff.small.critic.LEVELS", ((3, 4), (3, 4)))
     monkeypatch.setattr(losses, "Features", lambda: lambda image, shift: [image, image])
-    model = PlannerUPDiff(TINY).requires_grad_(False)
-    model.first_weights()
-    assert progress(task(model), PlanExamples(town(), 0, 0.5), 60, "pixel") < 0.7
-    if task is losses.Finishing:
-        assert (127.5 * (model.usual_roof() + 1) - GREYS[BUILDING]).abs().max() < 30
+    return PlannerUPDiff(TINY).requires_grad_(False)
+
+
+def test_a_first_decoder_learns_to_draw_the_photograph(model):
+    assert progress(losses.Encoding(model), PlanExamples(town(), 0, 0.5), 60)["pixel"] < 0.7
+
+
+def test_a_student_learns_its_teachers_sample_and_leaves_the_teacher_alone(model):
+    teacher = copy.deepcopy(model.unet.state_dict())
+    left = progress(losses.Distilling(model, 64), PlanExamples(town(), 0, 0.5), 60)
+    assert left["copy"] < 0.7 and left["pixel"] < 0.7
+    assert (127.5 * (model.usual_roof() + 1) - GREYS[BUILDING]).abs().max() < 30
+    torch.testing.assert_close(model.unet.state_dict(), teacher, rtol=0, atol=0)
+
+
+def test_a_sure_critic_pulls_a_student_no_harder_than_its_teacher():
+    z, (teacher, critic) = torch.zeros(2, 4, 3, 3, requires_grad=True), torch.randn(2, 2, 4, 3, 3)
+    critic[1] = 0  # a photograph's latent was decoded in its place
+    copied, judged = losses.Balanced.apply(z)
+    (copied * teacher + 1000 * judged * critic).sum().backward()
+    pull = losses.PULL * teacher[0].norm() * critic[0] / critic[0].norm()
+    torch.testing.assert_close(z.grad - teacher, torch.stack([pull, 0 * pull]))
+
+
+def test_the_student_that_is_loaded_is_the_one_that_was_trained(model, tmp_path):
+    task, batch = losses.Distilling(model, 64), PlanExamples(town(), 0, 0).batch([0])
+    for shift in [*model.shifts.values(), *model.decoder.parameters()]:
+        shift.data.normal_(std=0.05)
+    Manifest("updiff", asdict(TINY), ("diffusion", "student")).write(tmp_path)
+    weights.write({}, tmp_path / "diffusion.safetensors")
+    weights.write(model.state_dict(), tmp_path / "student.safetensors")
+    loaded, inputs = updiff.load(tmp_path, "cpu", "fp32"), (batch["site"], batch["plan"])
+
+    def made(**choices):
+        how = loaded.sampling(**choices)
+        return loaded.generate(*inputs, batch["noise"], how, torch.ones(1, 1, 96, 96))
+
+    torch.testing.assert_close(made(), task.sample(batch), atol=1e-4, rtol=0)
+    for choices in (
+        {"steps": 3},
+        {"sampler": "ddim"},
+        {"guidance": 1},
+        {"steps": 1, "guidance": 2},
+    ):
+        how = Sampling(TINY.sampler, TINY.steps, TINY.guidance)._replace(**choices)
+        teachers = model.generate(*inputs, batch["noise"], how)
+        torch.testing.assert_close(made(**choices), teachers, atol=1e-4, rtol=0)
+        assert not torch.allclose(made(), teachers, atol=1e-2)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -213,7 +263,7 @@ def test_it_trains_from_nothing_and_then_adapts_to_a_site(dataset, tmp_path, ref
     train(tmp_path / "new", "--preset planner --steps 1", *data)
     before = contents(tmp_path / "new")
     parts = json.loads((tmp_path / "new" / "config.json").read_text())["parts"]
-    assert parts == ["cover", "decoder", "diffusion", "encoder"]
+    assert parts == ["cover", "diffusion", "encoder", "student"]
 
     sites, layers = (sorted((dataset / "train" / name).iterdir()) for name in ("B", "label"))
     own = ("--from", tmp_path / "new", "--site", *sites, "--change", *layers)

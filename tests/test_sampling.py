@@ -201,3 +201,13 @@ def test_a_damaged_model_is_named(files, small_folder, tmp_path, refused):
 def test_help_does_not_wait_for_torch():
     code = "import sys, updiff.__main__; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+@pytest.mark.parametrize("top", [0, 30, 60])
+def test_a_small_zone_takes_one_tile_wherever_it_lies(small, monkeypatch, top):
+    batches, guided = [], small.model.guided
+    monkeypatch.setattr(small.model, "guided", lambda *a: batches.append(len(a[0])) or guided(*a))
+    photo, zone = torch.zeros(1, 3, 512, 512), torch.zeros(1, 1, 512, 512)
+    zone[..., 8 * top : 8 * top + 32, 200:232] = 1
+    new = small.generate(photo, 2 * zone - 1, torch.randn(1, 4, 64, 64), small.sampling(), zone)
+    assert batches == [1] and (new * zone).any(dim=1).sum() == 32 * 32

@@ -127,6 +127,7 @@ PLANNER = replace(
     SMALL,
     layout=replace(SMALL.layout, hint_widths=(48, 76)),
     vae=VAEConfig(),
+    decoder_widths=(128, 96, 48),
     kinds=KINDS,
     inpaints=True,
     steps=4,

@@ -55,7 +55,7 @@ class UPDiff(nn.Module):
             condition = condition._replace(hint=condition.hint[: len(site)])
 
         def eps(z: Tensor, t: int) -> Tensor:
-            out = self.eps(z, torch.tensor([t], device=z.device), condition).chunk(sides)
+            out = self.eps(z, torch.full([1], t, device=z.device), condition).chunk(sides)
             return torch.lerp(out[-1], out[0], scale)
 
         return eps

@@ -1,6 +1,7 @@
 """Generate a site after its planned change. With no arguments, runs the bundled example."""
 
 import argparse
+import gc
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -85,6 +86,7 @@ def check(args: argparse.Namespace) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     with parser().parsed(argv) as args:
         check(args)
+        gc.set_threshold(200_000)  # importing torch makes a great many objects, and little garbage
         reuse_freed_memory()
         # A large model is slow to load, so that waits until the outputs are known to be good.
         load = cache(lambda: updiff.load(args.model, args.device, args.precision))

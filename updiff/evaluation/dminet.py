@@ -8,15 +8,17 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from updiff.common.pixels import Box
 from updiff.config import Settings
 from updiff.inference import tiles
 from updiff.io import weights
 from updiff.io.models import Manifest
-from updiff.layers import fast_attention
+from updiff.layers import attention, fast_attention
 
 WIDTHS = (64, 128, 256)  # ResNet-18 at strides 4, 8 and 16
 TRUNK = "resnet18.a1_in1k"
 TILE = 256
+QUERIES = 128  # at a time on a CPU, so that their scores stay in the cache
 
 
 def conv_bn(inputs: int, width: int, kernel: int = 3) -> nn.Sequential:
@@ -46,7 +48,11 @@ class JointAttention(nn.Module):
         query = (
             torch.cat(q, -1).expand(-1, 2, -1, -1) * self.sizes[1] ** 0.5
         )  # undoes Eq. 3's scale
-        attended = fast_attention(query, torch.cat(k, 1), torch.cat(v, 1))
+        keys, values = torch.cat(k, 1), torch.cat(v, 1)
+        if both.is_cpu:  # which has no fused kernel for values that are wider than their keys
+            attended = torch.cat([attention(x, keys, values) for x in query.split(QUERIES, 2)], 2)
+        else:
+            attended = fast_attention(query, keys, values)
         gated = self.gates.view(2, 1, 1).to(attended.dtype) * attended
         return both + rearrange(gated, "b d (h w) c -> (d b) c h w", h=both.shape[2])
 
@@ -96,19 +102,32 @@ class DMINet(nn.Module):
 
     def forward(self, site: Tensor, post: Tensor) -> list[list[Tensor]]:
         """The logits of each branch's heads."""
-        features = self.trunk(torch.cat([site, post]))
+        return self.compare(self.trunk(torch.cat([site, post])), site.shape)
+
+    def compare(self, features: list[Tensor], size: torch.Size) -> list[list[Tensor]]:
         levels = [f(x).chunk(2) for f, x in zip(self.attention, features, strict=True)]
         joined = [
             f(torch.cat(pair, dim=1)).relu() for f, pair in zip(self.join, levels, strict=True)
         ]
         difference = [(before - after).abs() for before, after in levels]
-        return [self.joined(joined, site.shape), self.difference(difference, site.shape)]
+        return [self.joined(joined, size), self.difference(difference, size)]
 
-    def detect(self, site: Tensor, post: Tensor) -> Tensor:
-        """Where one pair of any size differs, (1, 1, height, width)."""
+    def detect(self, site: Tensor, posts: Tensor) -> Tensor:
+        """Where each of a batch differs from one site of any size, (batch, 1, height, width)."""
+
+        def judged(box: Box) -> Tensor:
+            """Tiles that are the site's own, as a prediction's often are, are judged once."""
+            old, new = tiles.cut(site, [box]), tiles.cut(posts, [box])
+            differs = (new != old).flatten(1).any(dim=1)
+            features, rows = self.trunk(torch.cat([old, new[differs]])), differs.cumsum(0) * differs
+            heads = {
+                row: self.compare([level[[0, row]] for level in features], old.shape)
+                for row in set(rows.tolist())
+            }
+            return torch.cat([heads[row][0][0] + heads[row][1][0] for row in rows.tolist()])
+
         boxes = tiles.cover(torch.ones(site.shape[2:], dtype=torch.bool), TILE, overlap=0)
-        heads = (self(tiles.cut(site, [box]), tiles.cut(post, [box])) for box in boxes)
-        logits = tiles.blend((a[0] + b[0] for a, b in heads), boxes, like=site[:, :2])
+        logits = tiles.blend(map(judged, boxes), boxes, like=posts[:, :2])
         return logits[:, 1:] > logits[:, :1]
 
 

@@ -16,6 +16,7 @@ from updiff.errors import InputError
 from updiff.evaluation import metrics
 from updiff.evaluation.dminet import read_judge
 from updiff.evaluation.perceptual import VGG, load_lpips
+from updiff.inference import winograd
 from updiff.io import datasets, models
 from updiff.io.photos import read_photo
 
@@ -54,6 +55,7 @@ class Scorer:
         self.lpips = load_lpips(lpips)
         for network in (self.judge, self.lpips, *self.extractors.values()):
             network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            winograd.speed_up(network)
         self.tallies: dict[str, Tally] = defaultdict(Tally)
         self.sizes: set[tuple[int, ...]] = set()
         self.shrunk = False
@@ -83,20 +85,19 @@ class Scorer:
         tensors = {name: to_tensor(pixels).to(self.device) for name, pixels in pictures.items()}
         planned = to_tensor(plan).to(self.device) > 0
         distance = metrics.lpips_from(self.lpips, tensors[REAL], self.dtype)
-        detections = {}
-        for name, image in tensors.items():
+        with autocast(self.device, self.dtype):
+            detections = self.judge.detect(tensors[UNTOUCHED], torch.cat([*tensors.values()]))
+        for (name, image), found in zip(tensors.items(), detections, strict=True):
             tally = self.tallies[name]
             tally.lpips.append(distance(image))
             with autocast(self.device, self.dtype):
-                found = self.judge.detect(tensors[UNTOUCHED], image)
                 for crops in metrics.changed_crops(image, planned).split(16):
                     if len(crops):
                         tally.features["realism_gap"].append(self.extractors["realism_gap"](crops))
             if "fid" in self.extractors:
                 tally.features["fid"].append(self.extractors["fid"](image))
             tally.matrix += metrics.confusion(found, planned)
-            detections[name] = found[0, 0].cpu().numpy()
-        return detections
+        return dict(zip(tensors, detections[:, 0].cpu().numpy(), strict=True))
 
     @torch.inference_mode()
     def spread(self, pictures: list[np.ndarray]) -> float:

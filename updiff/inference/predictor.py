@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -39,8 +38,8 @@ class Predictor:
         self.model = model = kernels.for_inference(model.eval(), device, dtype)
         self.config: Settings = model.config
         self.device, self.dtype = device, dtype
-        latent = isinstance(model, UPDiff)
-        self.generate = partial(tiled.generate, model) if latent else model.generate
+        self.student: Any = getattr(model, "student", None)
+        self.label = model.cover.label if self.config.inpaints else None
 
     def sampling(
         self,
@@ -49,8 +48,9 @@ class Predictor:
         sampler: str | None = None,
         guidance: float | None = None,
     ) -> Sampling:
-        """The model's own settings, but for those given."""
-        steps = self.config.steps if steps is None else steps
+        """The model's own settings, but for those given. With none, a student takes one step."""
+        if steps is None:
+            steps = 1 if self.student and sampler is guidance is None else self.config.steps
         sampler = self.config.sampler if sampler is None else sampler
         guidance = self.config.guidance if guidance is None else guidance
         if not (isinstance(seed, Integral) and 0 <= seed < 2**63):
@@ -178,11 +178,11 @@ class Predictor:
         height, width = zone.shape
         shape = [cells * self.config.noise[1] for cells in z.shape[2:]]
         photo, plan, opacity = pad(photo, shape), plan.pad(shape), None
-        if self.config.inpaints:
+        if self.label:
             rows, columns = (range(at, at + n) for at, n in zip(corner, shape, strict=True))
             grain = noise_field(how.seed + 2**63, rows, columns, channels=1)  # not the latent's
             plan = coloured(plan, to_pixels(self.model.usual_roof())[0, 0], how.seed, grain.numpy())
-            old, planned, wanted = inputs(photo, plan, self.model.cover, grain)
+            old, planned, wanted = inputs(photo, plan, self.label(photo), grain)
             opacity = wanted[0, 0, :height, :width].numpy()
         else:
             old, planned = to_tensor(photo), plan.to_tensor(self.config.kinds)
@@ -197,6 +197,15 @@ class Predictor:
         if self.config.local and is_grey(photo):
             pixels[:] = pixels.mean(axis=-1, keepdims=True).round()
         return pixels[:height, :width], opacity
+
+    def generate(
+        self, site: Tensor, plan: Tensor, z: Tensor, how: Sampling, zone: Tensor
+    ) -> Tensor:
+        if self.student and (how.steps, how.guidance) == (1, self.config.guidance):
+            return tiled.generate(self.student, site, plan, z, how._replace(guidance=1), zone)
+        if isinstance(self.model, UPDiff):
+            return tiled.generate(self.model, site, plan, z, how, zone)
+        return self.model.generate(site, plan, z, how, zone)
 
     def start(
         self, seed: int, box: Box, scale: np.ndarray, shape: list[int], given: Noise

@@ -9,16 +9,16 @@ from torch import Tensor
 from updiff.common.pixels import to_tensor
 from updiff.common.plan import Plan
 from updiff.config import KINDS
-from updiff.inference.cover import OPEN, CoverNet
+from updiff.inference.cover import OPEN
 from updiff.inference.inpainting import feathered, ground, hidden, plan_tensor
 from updiff.inference.region import free_land
 
 
 def inputs(
-    photo: np.ndarray, plan: Plan, net: CoverNet, grain: Tensor
+    photo: np.ndarray, plan: Plan, cover: np.ndarray, grain: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The site with its free land hidden, the model's plan, and how new each pixel is to be."""
-    cover, image = net.label(photo), to_tensor(photo)
+    image = to_tensor(photo)
     region = free_land(plan, cover) if plan.built else plan.blank
     region_, is_open = (torch.from_numpy(mask)[None, None] for mask in (region, cover == OPEN))
     kinds, roof = plan.to_tensor(KINDS) > 0, to_tensor(cast(np.ndarray, plan.roof)[..., :3])

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from updiff.config import LATENT_STRIDE
-from updiff.inference.tiles import blend, cover, cut, snug_cover
+from updiff.inference.tiles import around, blend, cover, cut, scaled, snug_cover
 from updiff.model import UPDiff
 from updiff.samplers import Eps, Sampling
 
@@ -19,6 +19,9 @@ def generate(
     """One site after its change, at least a tile in size. Only where `zone` > 0 is it made."""
     cells = F.max_pool2d(zone, LATENT_STRIDE)
     wanted = F.max_pool2d(cells, 5, stride=1, padding=2)[0, 0] > 0  # decoders look sideways
+    box, image = around(wanted, model.config.tile // LATENT_STRIDE), site.float().clone()
+    site, plan = (cut(x, [box], LATENT_STRIDE) for x in (site, plan))
+    noise, cells, wanted = cut(noise, [box]), cut(cells, [box]), wanted[box]
     z = how.run(guided(model, site, plan, how.guidance, wanted), noise)  # Eq. 8
     z = torch.where(wanted, z, 0)  # what no tile has denoised must not reach the decoder
     boxes = snug_cover(cells[0, 0] > 0, DECODED_TILE, overlap=DECODED_TILE // 8)
@@ -26,7 +29,8 @@ def generate(
         model.decode(cut(z, [b]), *(cut(x, [b], LATENT_STRIDE) for x in (site, plan)))
         for b in boxes
     )
-    return blend(parts, boxes, like=site, factor=LATENT_STRIDE)
+    image[..., *scaled(box, LATENT_STRIDE)] = blend(parts, boxes, like=site, factor=LATENT_STRIDE)
+    return image
 
 
 def guided(model: UPDiff, site: Tensor, plan: Tensor, scale: float, wanted: Tensor) -> Eps:

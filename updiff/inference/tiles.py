@@ -9,6 +9,18 @@ from torch import Tensor
 from updiff.common.pixels import Box, spans
 
 
+def around(wanted: Tensor, least: int) -> Box:
+    """The least box that holds the true part of `wanted` and has sides of `least` or more."""
+
+    def span(line: Tensor) -> slice:
+        first, last = line.nonzero()[[0, -1], 0].tolist()
+        side = max(last + 1 - first, least)
+        start = max(0, min((first + last + 1 - side) // 2, len(line) - side))
+        return slice(start, start + side)
+
+    return span(wanted.any(dim=1)), span(wanted.any(dim=0))
+
+
 def cover(wanted: Tensor, tile: int, overlap: int) -> list[Box]:
     """Overlapping boxes over the true part of `wanted`, (height, width)."""
     rows, columns = (spans(side, tile, overlap) for side in wanted.shape)
@@ -33,7 +45,7 @@ def scaled(box: Box, factor: int) -> Box:
 
 def cut(image: Tensor, boxes: Iterable[Box], factor: int = 1) -> Tensor:
     """A batch of the boxes of one image, which is `factor` times the size of their grid."""
-    return torch.cat([image[(..., *scaled(box, factor))] for box in boxes])
+    return torch.cat([image[..., *scaled(box, factor)] for box in boxes])
 
 
 def blend(tiles: Iterable[Tensor], boxes: list[Box], like: Tensor, factor: int = 1) -> Tensor:

@@ -10,6 +10,7 @@ from updiff.errors import InputError
 from updiff.io import weights
 from updiff.io.models import Manifest
 from updiff.model import UPDiff
+from updiff.planner import student
 from updiff.planner.model import PlannerUPDiff
 from updiff.small.model import SmallUPDiff
 from weights_convert.convert import read_vae
@@ -30,6 +31,7 @@ def skeleton(config: Config) -> UPDiff:
 
 def assemble(config: Config, tensors: weights.Tensors, where: object) -> UPDiff:
     """A frozen model of these tensors. Without a light decoder it uses the autoencoder's own."""
+    tensors = {k: v for k, v in tensors.items() if not k.startswith(("shifts.", "critic."))}
     if not weights.under("decoder.", tensors):
         config = replace(config, decoder_widths=())
         if config.vae.source and not weights.under("vae.", tensors):
@@ -44,5 +46,12 @@ def read_config(folder: Path) -> Config:
 def read_model(folder: Path, dtype: torch.dtype | None = None) -> UPDiff:
     manifest = Manifest.read(folder, "updiff")
     config = manifest.config(Config, folder)
-    manifest.require(["diffusion", *["decoder"] * config.inpaints], folder)
-    return assemble(config, manifest.tensors(folder, dtype), folder)
+    decodes = not config.inpaints or "decoder" in manifest.parts
+    manifest.require(["diffusion"] if decodes else ["diffusion", "student"], folder)
+    tensors = manifest.tensors(folder, dtype)
+    model = assemble(config, tensors, folder)
+    if shifts := weights.under("shifts.", tensors):
+        expected = {student.key(k): v for k, v in tensors.items() if student.is_shifted(k)}
+        weights.check(shifts, expected, folder, {})
+        model.student = assemble(config, tensors | student.shifted(tensors, shifts), folder)
+    return model

@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import cast
 
-from updiff.config import Config, Settings
+from updiff.config import Settings
 from updiff.errors import InputError
 from updiff.inference.cover import PIXEL_SIZE, read_cover
 from updiff.io import weights
@@ -49,7 +49,7 @@ def start_cover(run: Run) -> None:
 
 def model(run: Run, *needs: str) -> PlannerUPDiff:
     """The run's model as it stands, with first weights for what is not trained yet."""
-    out, fresh = run.options.out, PlannerUPDiff(cast(Config, run.config))
+    out, fresh = run.options.out, PlannerUPDiff(read_config(run.options.out))
     manifest = Manifest.read(out, "updiff")
     manifest.require(list(needs), out)
     tensors = fresh.state_dict() | fresh.first_weights()

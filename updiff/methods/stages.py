@@ -18,7 +18,7 @@ from updiff.io import weights
 from updiff.io.models import Manifest, copy_model
 from updiff.methods import planner
 from updiff.methods.assembly import assemble, read_model
-from updiff.planner.losses import Encoding, Finishing, Labelling, PlanDenoising
+from updiff.planner.losses import Distilling, Encoding, Labelling, PlanDenoising
 from updiff.small.dataset import CachedViews
 from updiff.small.losses import Decoding, SmallDenoising
 from updiff.small.model import SmallUPDiff
@@ -99,6 +99,12 @@ def small_denoising(run: Run) -> Task:
     return SmallDenoising(assemble(config, tensors, out))
 
 
+def distilling(run: Run) -> Task:
+    """A CPU learns more from many small squares than from a few whole tiles."""
+    judged = 96 if run.ranks.device.type == "cpu" else run.config.tile
+    return Distilling(planner.model(run, "encoder", "diffusion"), judged)
+
+
 def judge(hyper: Hyperparameters) -> Method:
     stage = Stage(
         "dminet", "dminet", lambda run: Detection(DMINet(pretrained=True)), real_pairs, hyper
@@ -165,15 +171,15 @@ DENOISER = Stage(
     "diffusion",
     lambda run: PlanDenoising(planner.model(run, "encoder")),
     partial(planner.plans, turned=0.75),
-    replace(LIGHT, steps=20_000, batch=64, lr=1.5e-3, decay=0.15),
+    replace(LIGHT, steps=10_000, batch=128, micro_batch=128, lr=1.5e-3, decay=0.15),
     builds_on="encoder",
 )
-DECODER = Stage(
+STUDENT = Stage(
     "decoder",
-    "decoder",
-    lambda run: Finishing(planner.model(run, "encoder", "diffusion")),
+    "student",
+    distilling,
     partial(planner.plans, turned=0.25),
-    replace(LIGHT, steps=20_000, batch=24, lr=6e-4, betas=(0.5, 0.99)),
+    replace(LIGHT, steps=20_000, batch=32, lr=6e-4, betas=(0.5, 0.99), momentum=0.7, decay=0.3),
 )
 COVER = Stage(
     "cover", "cover", lambda run: Labelling(), planner.covers, replace(LIGHT, batch=64, ema=0.995)
@@ -182,7 +188,7 @@ COVER = Stage(
 ADAPTING = Method(
     [
         replace(DENOISER, hyper=replace(DENOISER.hyper, steps=600, batch=8, lr=4e-4, warmup=30)),
-        replace(DECODER, hyper=replace(DECODER.hyper, steps=600, batch=4, lr=3e-4, warmup=30)),
+        replace(STUDENT, hyper=replace(STUDENT.hyper, steps=600, batch=4, lr=3e-4, warmup=30)),
     ],
     planner.config_of_origin,
     planner.start,
@@ -206,7 +212,7 @@ METHODS: dict[tuple[str, str], Method] = {
             Stage("diffusion", "diffusion", small_denoising, denoiser_crops, SMALL),
         ]
     ),
-    ("updiff", "planner"): Method([ENCODER, DENOISER, DECODER], start=planner.start),
+    ("updiff", "planner"): Method([ENCODER, DENOISER, STUDENT], start=planner.start),
     ("cover", "planner"): Method([COVER], start=planner.start_cover),
     ("dminet", "paper"): judge(JUDGE),
     ("dminet", "small"): judge(replace(JUDGE, steps=1000, ema=0.99, save_every=250)),

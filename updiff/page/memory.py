@@ -1,25 +1,70 @@
-"""Remembering the windows that a model has painted, so that an edit redoes only its own."""
+"""Remembering what a model has painted, so that an edit redoes only its own tiles."""
 
+import copy
 import hashlib
 from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from updiff.common.plan import Plan
 from updiff.inference.predictor import Predictor
-from updiff.samplers import Sampling
+from updiff.model import UPDiff
+from updiff.samplers import Eps, Sampling
 
 BUDGET = 512 * 2**20  # bytes
 
 Painted = tuple[np.ndarray, np.ndarray | None]
 
 
+class Recent:
+    """The results of the last window's calls, for those of the next that have equal arguments."""
+
+    def __init__(self) -> None:
+        self.last: list[tuple[str, list[Tensor], Any]] = []
+        self.now: list[tuple[str, list[Tensor], Any]] = []
+
+    def __call__[R](self, name: str, work: Callable[[], R], *arguments: Tensor) -> R:
+        for entry in self.last:
+            if entry[0] == name and all(map(torch.equal, entry[1], arguments, strict=True)):
+                break
+        else:
+            entry = name, [*arguments], work()
+        if sum(x.nbytes for _, kept, _ in self.now for x in kept) < BUDGET:
+            self.now.append(entry)
+        return entry[2]
+
+    def turn(self) -> None:
+        self.last, self.now = self.now or self.last, []
+
+
+class Student:
+    """Stands in for one. It takes a single step, so an edit reaches no tile but those it is on."""
+
+    def __init__(self, student: UPDiff, recent: Recent) -> None:
+        self.student, self.recent, self.config = student, recent, student.config
+
+    def guided(self, site: Tensor, plan: Tensor, scale: float) -> Eps:
+        return lambda z, t: self.recent(
+            "eps", lambda: self.student.guided(site, plan, scale)(z, t), z, site, plan
+        )
+
+    def decode(self, *tile: Tensor) -> Tensor:
+        return self.recent("decode", lambda: self.student.decode(*tile), *tile)
+
+
 class Memory:
     """Stands in for `Predictor.paint`. Its key is all of the inputs, so it changes no result."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
+        self.predictor, self.recent = copy.copy(predictor), Recent()
+        if predictor.student:
+            self.predictor.student = Student(predictor.student, self.recent)
+        if label := predictor.label:
+            self.predictor.label = lambda x: self.recent("label", lambda: label(x), torch.tensor(x))
         self.painted: OrderedDict[bytes, Painted] = OrderedDict()
 
     def __call__(
@@ -38,6 +83,7 @@ class Memory:
         for array in (photo, zone, z.cpu().numpy(), plan.allowed, *built.values(), *roof):
             digest.update(array.tobytes())
         if (key := digest.digest()) not in self.painted:
+            self.recent.turn()
             self.painted[key] = self.predictor.paint(photo, plan, zone, z, how, corner)
         self.painted.move_to_end(key)
         while self.size() > BUDGET and len(self.painted) > 1:

@@ -79,11 +79,15 @@ def draw(view: View, dice: Dice, greenfield: Tensor) -> tuple[Tensor, Tensor]:
     light = view.image.mean(dim=1, keepdim=True)
     light = light - ground(view.image, cover == OPEN).mean(1, keepdim=True)
     marked = blurred((light > 0.45) | (light < -0.3), 5) > 0.2
-    bare = (cover == OPEN) & inside(to_standing - 3) & (~marked | inside(20 - to_building))
-    patch = torch.where(dice.chance(0.5), inside(rectangle(dice, size, 20, 110)), on_plot)
-    clear = bare & patch & (dice.chance(0.15) | landscape & ~greenfield & dice.chance(0.7))
+    complete = dice.chance(0.1) & ~greenfield  # a plan that leaves nothing on its plot unsaid
+    is_lot = dice.chance(0.5) & ~complete
+    marked &= inside(to_building - 20) & (is_lot | inside(40 - to_standing))  # a field has tracks
+    bare = (cover == OPEN) & inside(to_standing - 3) & ~marked
+    patch = torch.where(is_lot, inside(rectangle(dice, size, 20, 110)), on_plot)
+    clears = complete | dice.chance(0.15) | landscape & ~greenfield & dice.chance(0.7)
+    clear = bare & patch & clears
     drawn = [
-        (cover == label) & (dice.chance(p) | landscape)
+        (cover == label) & (dice.chance(p) | landscape | complete)
         for label, p in ((STREET, 0.5), (WATER, 0.7), (TREES, 0.35))
     ]
     street, water, trees = (mask & on_plot for mask in drawn)

@@ -6,19 +6,18 @@ from torch import Tensor, nn
 
 from updiff.common.residual import Residual, conv
 from updiff.config import KINDS, LATENT_CHANNELS, LATENT_STRIDE
-from updiff.diffusion import add_noise, signal_and_noise
+from updiff.diffusion import T
 from updiff.inference.cover import CoverNet
 from updiff.inference.inpainting import without_drawing
-from updiff.samplers import Eps
+from updiff.samplers import Eps, clean
 from updiff.small.decoder import LightDecoder
 from updiff.small.model import SmallUPDiff
 
 QUARTER, EIGHTH = 64, 96  # the encoder's widths at those sizes
 RIM = 2  # latent cells
 ROOF_GAIN = 10  # so that a hundred steps take the usual roof to another town's
-LANDSCAPE = [KINDS.index(kind) for kind in ("street", "water", "trees")]
+LANDSCAPE = slice(KINDS.index("street"), KINDS.index("trees") + 1)  # with water between them
 FIRMER = 3  # times the guidance that is over 1, on those
-HOP = 3  # a step of `denoised` divides the time by this
 
 
 class LightEncoder(nn.Sequential):
@@ -42,6 +41,8 @@ class LightEncoder(nn.Sequential):
 class PlannerUPDiff(SmallUPDiff):
     """It paints the region that its plan marks. `cover` finds what stands, to leave that out."""
 
+    shifts: nn.ParameterDict  # of its student's weights, while that is trained
+
     def add_autoencoder(self) -> None:
         self.encoder, self.decoder = LightEncoder(), LightDecoder(self.config)
         self.cover, self.roof = CoverNet(), nn.Parameter(torch.zeros(3))
@@ -63,7 +64,7 @@ class PlannerUPDiff(SmallUPDiff):
         condition = self.condition(torch.cat([site] * 2), torch.cat([plan] * 2), negative, negative)
 
         def eps(z: Tensor, t: int) -> Tensor:
-            planned, blank = self.eps(z, torch.tensor([t], device=z.device), condition).chunk(2)
+            planned, blank = self.eps(z, torch.full([1], t, device=z.device), condition).chunk(2)
             return torch.lerp(blank, planned, scales)
 
         return eps
@@ -72,14 +73,6 @@ class PlannerUPDiff(SmallUPDiff):
         colour, _ = self.decoder.layer(z.to(site.dtype), site, plan)
         return colour  # the region says where it goes
 
-    @torch.no_grad()
-    def denoised(self, z: Tensor, t: Tensor, site: Tensor, plan: Tensor) -> Tensor:
-        """z_0 by two steps of DDIM, so with the flaws of a latent that is sampled in a few."""
-        never = torch.zeros_like(t, dtype=torch.bool)
-        condition = self.condition(site, plan, never, never)
-        for now in (t, t // HOP):
-            signal, sigma = signal_and_noise(now)
-            eps = self.eps(z, now, condition)
-            clean = (z - sigma * eps) / signal
-            z = add_noise(clean, now // HOP, eps)
-        return clean
+    def forward(self, site: Tensor, plan: Tensor, noise: Tensor) -> Tensor:
+        """z_0 by one unguided step from z_T = `noise`: what a student learns."""
+        return clean(noise, self.guided(site, plan, 1)(noise, T - 1), T - 1)

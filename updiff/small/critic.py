@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.evaluation.perceptual import VGG
+from updiff.inference import winograd
 from updiff.io import weights
 from updiff.training.adversarial import mean_of, without_learning
 
@@ -33,7 +34,7 @@ def pretrained(name: str, part: str, layers: int) -> nn.Sequential:
 class Features(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.vgg = pretrained(VGG, "features", max(VGG_TAPS) + 1)
+        self.vgg = winograd.speed_up(pretrained(VGG, "features", max(VGG_TAPS) + 1))
         self.stem = pretrained(CONVNEXT, "stem", 2)
         self.stages = pretrained(CONVNEXT, "stages", 3)
 

@@ -26,6 +26,7 @@ class Hyperparameters:
     ema: float = 0.0  # the saved model is this moving average of the weights
     half: bool = False  # and is stored in fp16
     decay: float = 0.05  # of Muon's weights; a network with no normalisation needs more
+    momentum: float = 0.95  # Muon's; against a critic, less keeps the two from circling
     static: bool = False  # whether its data and its loss can be replayed as a CUDA graph
 
 
@@ -43,9 +44,11 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Momentum, orthogonalised (Jordan et al., 2024). torch's own takes no convolutions."""
 
-    def __init__(self, parameters: list[Tensor], decay: float, dtype: torch.dtype) -> None:
+    def __init__(
+        self, parameters: list[Tensor], hyper: Hyperparameters, dtype: torch.dtype
+    ) -> None:
         super().__init__(parameters, {"lr": 0.0})
-        self.decay, self.dtype, self.lr = decay, dtype, parameters[0].new_zeros(())
+        self.hyper, self.dtype, self.lr = hyper, dtype, parameters[0].new_zeros(())
         self.alike: dict[torch.Size, list[Tensor]] = {}  # a GPU takes a stack as fast as one
         for parameter in parameters:
             self.alike.setdefault(parameter.shape, []).append(parameter)
@@ -62,13 +65,13 @@ class Muon(torch.optim.Optimizer):
                     self.state[parameter]["momentum"] = torch.zeros_like(parameter)
             grads = [cast(Tensor, parameter.grad) for parameter in parameters]
             momenta = [self.state[parameter]["momentum"] for parameter in parameters]
-            torch._foreach_lerp_(momenta, grads, 0.05)
-            torch._foreach_lerp_(grads, momenta, 0.95)
+            torch._foreach_lerp_(momenta, grads, 1 - self.hyper.momentum)
+            torch._foreach_lerp_(grads, momenta, self.hyper.momentum)
             ahead = torch.stack([grad.movedim(1, -1) for grad in grads]).to(self.dtype)
             updates = orthogonalise(ahead.flatten(2)).float()
             size = 0.2 * max(updates.shape[1:]) ** 0.5  # that of an AdamW update
             steps = (size * self.lr * updates).reshape(ahead.shape).contiguous().movedim(-1, 2)
-            torch._foreach_mul_(parameters, 1 - self.decay * self.lr)
+            torch._foreach_mul_(parameters, 1 - self.hyper.decay * self.lr)
             torch._foreach_sub_(parameters, steps.unbind())
 
 
@@ -90,7 +93,7 @@ class TrainState:
         self.optimizers: list[torch.optim.Optimizer] = [adam]
         if matrices:
             fast = dtype if dtype == torch.bfloat16 else torch.float32
-            self.optimizers.append(Muon([*matrices.values()], hyper.decay, fast))
+            self.optimizers.append(Muon([*matrices.values()], hyper, fast))
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.live = {k: v for k, v in task.product().items() if v.is_floating_point()}
         self.average = {k: v.detach().clone() for k, v in self.live.items() if hyper.ema}

@@ -23,12 +23,14 @@ class Task(nn.Module):
         """Means over the batch: `loss`, which is minimised, and any others worth logging."""
         raise NotImplementedError
 
+    def sample(self, example: Batch) -> Tensor:
+        model = cast(UPDiff, self.model)
+        how = Sampling(model.config.sampler, model.config.steps, model.config.guidance)
+        return model.generate(example["site"], example["plan"], example["noise"], how)
+
     def preview(self, example: Batch) -> list[Tensor]:
         """An image for each column: by default, the inputs, a sample and the real image."""
-        model, site, plan = cast(UPDiff, self.model), example["site"], example["plan"]
-        how = Sampling(model.config.sampler, model.config.steps, model.config.guidance)
-        image = model.generate(site, plan, example["noise"], how)
-        return [site, plan, image, example["post"]]
+        return [example["site"], example["plan"], self.sample(example), example["post"]]
 
     def product(self) -> dict[str, Tensor]:
         return {k: p for k, p in self.model.named_parameters() if p.requires_grad}

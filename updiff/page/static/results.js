@@ -7,7 +7,7 @@ import { retract, say } from "./messages.js";
 import { checkSite } from "./sites.js";
 import { on, state, tell } from "./state.js";
 
-const PAUSE = 150; // milliseconds after an edit, in case another follows
+const PAUSE = 20; // milliseconds after an edit, in case another follows
 const RETRY = 1500;
 const GONE = 410;
 const tab = crypto.randomUUID();
