@@ -31,12 +31,12 @@ def now(device: torch.device) -> float:
     return time.perf_counter()
 
 
-def run(*arguments: object) -> dict[str, float]:
+def run(*arguments: object, cwd: Path = ROOT) -> dict[str, float]:
     """Run Python. Gives its seconds, its peak resident GiB, and any JSON that it printed last."""
     start = time.perf_counter()
     # The peak is read in a small parent: a child inherits the peak of the process that starts it.
     command = [sys.executable, "-c", PARENT, sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
     *_, last, peak = ["", *done.stdout.splitlines()]

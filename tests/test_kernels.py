@@ -36,16 +36,18 @@ def test_a_convolution_as_one_product():
     torch.testing.assert_close(kernels.convolve_by_product(conv, x), conv(x))
 
 
-@pytest.mark.parametrize("shape", [(1, 37, 50), (5, 6, 3), (2, 24, 24)])
+@pytest.mark.parametrize("shape", [(1, 37, 50), (7, 3, 9), (2, 24, 24)])
 def test_winograd_gives_the_plain_result_and_gradient(monkeypatch, shape):
     monkeypatch.setattr(winograd, "PATCHES", 30)
+    monkeypatch.setattr(winograd, "FEWEST", 0)
     convs = (torch.nn.Conv2d(96, 100, 3, padding=1), torch.nn.Conv2d(100, 96, 3, 2, padding=1))
     plain = torch.nn.Sequential(convs[0], torch.nn.SiLU(inplace=True), convs[1])
     fast = winograd.speed_up(copy.deepcopy(plain.requires_grad_(False)))
-    assert [type(fast[n].forward) is winograd.Winograd for n in (0, 2)] == [True, False]
     x = torch.randn(shape[0], 96, *shape[1:], requires_grad=True)
     ours, expected = ((y := f(x), *torch.autograd.grad(y.square().sum(), x)) for f in (fast, plain))
-    assert all(error(a.detach(), b.detach()) < 1e-5 for a, b in zip(ours, expected, strict=True))
+    assert all(
+        0 < error(a.detach(), b.detach()) < 1e-5 for a, b in zip(ours, expected, strict=True)
+    )
 
 
 def test_folded_upsampling():

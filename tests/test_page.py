@@ -4,6 +4,8 @@ import importlib.util
 import json
 import math
 import re
+import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -13,11 +15,17 @@ from tests.served import PHOTO, box, pixels, planner_folder, served  # noqa: F40
 from tests.test_georeferenced import EAST, NORTH, rasterio, warp, write_tiff
 from updiff.commands.sample import main
 from updiff.common.plan import Plan
+from updiff.inference import tiled
+from updiff.inference.cover import CoverNet
 from updiff.inference.predictor import Predictor
 from updiff.inference.windows import scale_of, split
+from updiff.io import models
 from updiff.io.plans import PlanSources, open_plan
 from updiff.io.site import open_site
+from updiff.methods.assembly import read_model
 from updiff.page.server import MAX_UPLOAD
+from updiff.planner.model import PlannerUPDiff
+from updiff.planner.student import no_shifts
 
 BANDS = np.moveaxis(PHOTO, -1, 0)
 STREET = {"kind": "street", "form": "line", "rings": [[[10, 75], [70, 80]]], "width": 7}
@@ -236,3 +244,27 @@ def test_without_the_extra_it_says_what_to_install(refused, monkeypatch):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: name != "shapely" and find(name))
     assert refused(main, "--serve").endswith('the page needs shapely: pip install ".[planner]"')
+
+
+def test_an_edit_in_an_estate_redoes_only_its_own_tiles(served, monkeypatch):
+    served.model = shutil.copytree(served.model, served.folder / "distilled")
+    shifts = {f"shifts.{k}": v + 0.01 for k, v in no_shifts(read_model(served.model)).items()}
+    models.save_part(served.model, "updiff", "student", shifts)
+    calls = Counter()
+
+    def count(kind, name):
+        plain = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *a: calls.update([name]) or plain(*a))
+
+    for method in ((PlannerUPDiff, "guided"), (PlannerUPDiff, "decode"), (CoverNet, "label")):
+        count(*method)
+    monkeypatch.setattr(tiled, "BATCH_PIXELS", 4 * 64**2)
+    monkeypatch.setattr(tiled, "DECODED_TILE", 16)
+    estate = [box(left, top) for left in range(10, 290, 35) for top in (20, 60, 100)]
+    first = served.start().picture(estate)
+    whole = calls.copy()
+    calls.clear()
+    edited = served.picture(plan := [*estate, box(28, 42)])
+    assert not calls["label"] and all(0 < calls[x] < whole[x] / 2 for x in ("guided", "decode"))
+    assert (edited != first).any()
+    assert np.array_equal(edited, pixels(served.sampled(served.export("plan", plan))))

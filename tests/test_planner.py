@@ -18,7 +18,7 @@ from updiff import config
 from updiff.commands.train import main
 from updiff.common.plan import Plan
 from updiff.common.ranks import Ranks
-from updiff.inference import roofs
+from updiff.inference import roofs, survey
 from updiff.inference.cover import BUILDING, OPEN, STREET, TREES, WATER
 from updiff.inference.inpainting import REGION, blurred, without_drawing
 from updiff.inference.region import grown
@@ -332,3 +332,16 @@ def test_the_trials_tell_a_careful_model_from_a_careless_one(careful):
     assert shares.pop("neighbours within 5 m damaged") == (not careful)
     assert len(shares) == 4 and set(shares.values()) == {careful}
     assert (max(found.colour_errors) == 0) == careful
+
+
+def test_a_verge_takes_free_or_cleared_land_and_no_other():
+    masks = {kind: np.zeros((20, 40), bool) for kind in ("street", "building", "trees", "clear")}
+    masks["street"][:10] = True
+    masks["building"][10:, :10], masks["trees"][10:, 10:20], masks["clear"][10:, 20:30] = [True] * 3
+    region = np.ones((20, 40), bool)
+    region[10:, 35:] = False
+    shown = survey.with_verges(Plan(masks), region).built
+    expected = masks["street"].copy()
+    expected[10:12, 20:35] = True
+    assert np.array_equal(shown["street"], expected)
+    assert np.array_equal(shown["trees"], masks["trees"])

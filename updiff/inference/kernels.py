@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from updiff.common.devices import has_cpu_bf16
+from updiff.inference import winograd
 from updiff.layers import FeedForward, ResBlock, Upsample
 
 # After doubling, three taps read only two pixels. Each row adds up the taps that share one.
@@ -105,4 +106,5 @@ def faster(module: nn.Module, dtype: torch.dtype, pack: bool) -> nn.Module:
 def for_inference[M: nn.Module](model: M, device: torch.device, dtype: torch.dtype) -> M:
     """Convert a frozen model in place. It can then no longer be trained or saved."""
     faster(model, dtype, pack=device.type == "cpu" and dtype == torch.bfloat16 and has_cpu_bf16())
+    winograd.speed_up(model)
     return model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -11,7 +11,18 @@ from updiff.common.plan import Plan
 from updiff.config import KINDS
 from updiff.inference.cover import OPEN
 from updiff.inference.inpainting import feathered, ground, hidden, plan_tensor
-from updiff.inference.region import free_land
+from updiff.inference.region import free_land, grown
+
+# The labels that the model learnt from take in a street's pavements and a pond's bank. Unless a
+# drawn one is shown to it this many pixels wider on each side, it comes out too narrow.
+VERGES = {"street": 2, "water": 1}
+
+
+def with_verges(plan: Plan, region: np.ndarray) -> Plan:
+    built = plan.built
+    free = region & (~plan.marked | built.get("clear", False))
+    wider = {k: built[k] | grown(built[k], by) & free for k, by in VERGES.items() if k in built}
+    return Plan(plan.masks | built | wider)
 
 
 def inputs(
@@ -21,6 +32,9 @@ def inputs(
     image = to_tensor(photo)
     region = free_land(plan, cover) if plan.built else plan.blank
     region_, is_open = (torch.from_numpy(mask)[None, None] for mask in (region, cover == OPEN))
-    kinds, roof = plan.to_tensor(KINDS) > 0, to_tensor(cast(np.ndarray, plan.roof)[..., :3])
+    kinds, roof = (
+        with_verges(plan, region).to_tensor(KINDS) > 0,
+        to_tensor(cast(np.ndarray, plan.roof)[..., :3]),
+    )
     drawn = plan_tensor(kinds, region_, roof, kinds[:, :1])
     return hidden(image, region_, ground(image, is_open), grain), drawn, feathered(drawn)

@@ -17,7 +17,7 @@ from updiff.common.pixels import pad, to_pixels, to_tensor
 from updiff.config import LATENT_CHANNELS, LATENT_STRIDE, PAPER, SD_VAE
 from updiff.evaluation import metrics
 from updiff.evaluation.report import check_out, table
-from updiff.inference import kernels, tiles, winograd
+from updiff.inference import kernels, tiles
 from updiff.inference.cover import CLASSES, read_cover
 from updiff.inference.predictor import Predictor
 from updiff.io import datasets, images, sheets, weights
@@ -38,7 +38,7 @@ def reconstruction(device: torch.device, dtype: torch.dtype) -> Callable[[np.nda
     which would flatter the model.
     """
     vae = weights.fill(weights.skeleton(Autoencoder, PAPER.vae), read_vae(SD_VAE, PAPER.vae), "")
-    vae = winograd.speed_up(kernels.for_inference(vae, device, dtype))
+    vae = kernels.for_inference(vae, device, dtype)
 
     def reconstruct(photo: np.ndarray) -> np.ndarray:
         image = to_tensor(pad(photo, [n + -n % LATENT_STRIDE for n in photo.shape[:2]]))
