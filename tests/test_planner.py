@@ -141,7 +141,7 @@ def test_guidance_is_firmer_on_the_landscape_than_on_houses():
     site, plan, z = batch["site"], without_drawing(batch["plan"]), batch["noise"]
     plan[:, 0, :48], plan[:, config.KINDS.index("trees"), 48:] = 1, 1
     ours = model.guided(site, plan, 1.5)(z, 500)
-    for scale, rows in ((1.5, slice(6)), (2.5, slice(6, None))):
+    for scale, rows in ((1.5, slice(6)), (3, slice(6, None))):
         papers = UPDiff.guided(model, site, plan, scale)(z, 500)
         torch.testing.assert_close(ours[:, :, rows], papers[:, :, rows])
         assert not torch.allclose(ours, papers, atol=1e-4)

@@ -159,6 +159,8 @@ GAN = replace(RIVAL, betas=(0.5, 0.9))
 SMALL_GAN = replace(SMALL_DECODER, batch=4, micro_batch=4, ema=0.99)
 LIGHT = replace(SMALL, batch=48, micro_batch=64, lr=1e-3, decay=0.5, static=True, save_every=2000)
 
+AGAINST_A_CRITIC: dict[str, Any] = {"betas": (0.5, 0.99), "momentum": 0.7, "critic_gain": 3}
+
 ENCODER = Stage(
     "vae",
     "encoder",
@@ -179,7 +181,7 @@ STUDENT = Stage(
     "student",
     distilling,
     partial(planner.plans, turned=0.25),
-    replace(LIGHT, steps=20_000, batch=32, lr=6e-4, betas=(0.5, 0.99), momentum=0.7, decay=0.3),
+    replace(LIGHT, steps=20_000, batch=32, lr=5e-4, decay=0.3, **AGAINST_A_CRITIC),
 )
 COVER = Stage(
     "cover", "cover", lambda run: Labelling(), planner.covers, replace(LIGHT, batch=64, ema=0.995)
@@ -188,7 +190,10 @@ COVER = Stage(
 ADAPTING = Method(
     [
         replace(DENOISER, hyper=replace(DENOISER.hyper, steps=600, batch=8, lr=4e-4, warmup=30)),
-        replace(STUDENT, hyper=replace(STUDENT.hyper, steps=600, batch=4, lr=3e-4, warmup=30)),
+        replace(
+            STUDENT,
+            hyper=replace(STUDENT.hyper, steps=600, batch=4, lr=2e-4, warmup=30, critic_gain=6),
+        ),
     ],
     planner.config_of_origin,
     planner.start,

@@ -17,7 +17,7 @@ QUARTER, EIGHTH = 64, 96  # the encoder's widths at those sizes
 RIM = 2  # latent cells
 ROOF_GAIN = 10  # so that a hundred steps take the usual roof to another town's
 LANDSCAPE = slice(KINDS.index("street"), KINDS.index("trees") + 1)  # with water between them
-FIRMER = 3  # times the guidance that is over 1, on those
+FIRMER = 4  # times the guidance that is over 1, on those
 
 
 class LightEncoder(nn.Sequential):

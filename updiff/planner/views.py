@@ -15,7 +15,7 @@ from updiff.planner.dice import Dice
 from updiff.planner.labels import hall_centres
 
 # What a view is placed on, and how often. Ponds and halls are rare, and get more than their due.
-SUBJECTS = {"hall": 0.05, "house": 0.42, "street": 0.15, "trees": 0.12, "water": 0.06, "any": 0.2}
+SUBJECTS = {"hall": 0.05, "house": 0.36, "street": 0.15, "trees": 0.18, "water": 0.06, "any": 0.2}
 GRID = 8  # pixels between two places where a subject is looked for
 MAX_TURN = 0.5  # radians; more would put the sun in the north
 ROOF_IDS = 256  # a label past the classes is a roof, and tells it from the roofs near it

@@ -1,5 +1,6 @@
 """Optimisers, the moving average, and their state as plain tensors."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ class Hyperparameters:
     half: bool = False  # and is stored in fp16
     decay: float = 0.05  # of Muon's weights; a network with no normalisation needs more
     momentum: float = 0.95  # Muon's; against a critic, less keeps the two from circling
+    critic_gain: float = 1.0  # times the rate, for a critic's weights
     static: bool = False  # whether its data and its loss can be replayed as a CUDA graph
 
 
@@ -83,17 +85,19 @@ class TrainState:
     ) -> None:
         self.task, self.hyper, self.step = task, hyper, 0
         self.parameters = {k: p for k, p in task.named_parameters() if p.requires_grad}
-        matrices = {
-            name: p
-            for name, p in self.parameters.items()
-            if hyper.muon and p.ndim > 1 and min(p.shape[:2]) >= 16
-        }
-        others = [p for name, p in self.parameters.items() if name not in matrices]
-        adam = torch.optim.AdamW(others, hyper.lr, hyper.betas, weight_decay=0, fused=True)
-        self.optimizers: list[torch.optim.Optimizer] = [adam]
-        if matrices:
-            fast = dtype if dtype == torch.bfloat16 else torch.float32
-            self.optimizers.append(Muon([*matrices.values()], hyper, fast))
+        self.optimizers: list[torch.optim.Optimizer] = []
+        groups: dict[tuple[bool, float], list[Tensor]] = defaultdict(list)
+        for name, p in self.parameters.items():
+            is_matrix = hyper.muon and p.ndim > 1 and min(p.shape[:2]) >= 16
+            groups[is_matrix, hyper.critic_gain if "critic." in name else 1].append(p)
+        fast = dtype if dtype == torch.bfloat16 else torch.float32
+        for (is_matrix, gain), group in sorted(groups.items()):
+            self.optimizers.append(
+                Muon(group, hyper, fast)
+                if is_matrix
+                else torch.optim.AdamW(group, hyper.lr, hyper.betas, weight_decay=0, fused=True)
+            )
+            self.optimizers[-1].param_groups[0]["gain"] = gain
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.live = {k: v for k, v in task.product().items() if v.is_floating_point()}
         self.average = {k: v.detach().clone() for k, v in self.live.items() if hyper.ema}
@@ -101,8 +105,9 @@ class TrainState:
     @torch.no_grad()
     def update(self) -> None:
         self.step += 1
+        lr = self.hyper.lr * min(1, self.step / self.hyper.warmup)
         for optimizer in self.optimizers:
-            optimizer.param_groups[0]["lr"] = self.hyper.lr * min(1, self.step / self.hyper.warmup)
+            optimizer.param_groups[0]["lr"] = lr * optimizer.param_groups[0]["gain"]
             self.scaler.step(optimizer)
             optimizer.zero_grad()
         self.scaler.update()
