@@ -50,7 +50,7 @@ def parser() -> Parser:
         metavar="K",
         help="alternatives, from seeds N, N+1, …",
     )
-    add("--steps", type=int, metavar="N", help="1 to 1000 (default: the model's)")
+    add("--steps", type=int, metavar="N", help="1 to 1000 (default: the model's; 1 if distilled)")
     add("--sampler", choices=SAMPLER_NAMES, help="default: the model's")
     add("--guidance", type=float, metavar="G", help="1 is none (default: the model's)")
     add("--keep", action="store_true", help="rebuild only the surroundings of the plan")

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 # These hold half of the weights, and work on a handful of cells or on none.
-UNCHANGED = (".transformer.", ".middle.", ".time", ".convnext.", ".mlp.")
+UNCHANGED = (".transformer.", ".down.4.", ".middle.", ".time", ".convnext.", ".mlp.")
 
 
 def key(name: str) -> str:
