@@ -196,12 +196,30 @@ def test_a_first_decoder_learns_to_draw_the_photograph(model):
     assert progress(losses.Encoding(model), PlanExamples(town(), 0, 0.5), 60)["pixel"] < 0.7
 
 
-def test_a_student_learns_its_teachers_sample_and_leaves_the_teacher_alone(model):
+def test_a_student_learns_its_teachers_sample_and_leaves_the_teacher_alone(model, monkeypatch):
+    monkeypatch.setattr(losses, "ADVERSARIAL", 0)  # a contest this short is won by chance
     teacher = copy.deepcopy(model.unet.state_dict())
     left = progress(losses.Distilling(model, 64), PlanExamples(town(), 0, 0.5), 60)
-    assert left["copy"] < 0.7 and left["pixel"] < 0.7
+    assert left["copy"] < 0.6 and left["pixel"] < 0.7 and left["critic"] < 0.9
     assert (127.5 * (model.usual_roof() + 1) - GREYS[BUILDING]).abs().max() < 30
     torch.testing.assert_close(model.unet.state_dict(), teacher, rtol=0, atol=0)
+
+
+def test_the_critic_reaches_the_student_and_learns_faster(model, monkeypatch):
+    task, batch = losses.Distilling(model, 64), PlanExamples(town(), 0, 0.5).batch([1])
+    model.decoder.half_size[-2].weight.data.normal_(std=0.1)
+    shift, head, grads = model.shifts["unet/conv_out/bias"], model.critic.heads[0][-1].bias, []
+    for weight in (0, 1):
+        monkeypatch.setattr(losses, "ADVERSARIAL", weight)
+        grads += torch.autograd.grad(task(batch)["loss"], shift)
+    assert not torch.allclose(*grads, rtol=0.01)
+
+    hyper, before = replace(stages.STUDENT.hyper, warmup=1), head.item()
+    trainer = loop.Trainer(task, hyper, Ranks(CPU), torch.float32)
+    trainer.accumulate([(batch, 1.0)])
+    trainer.state.update()  # Adam's first step is as long as its rate
+    moved = abs(head.item() - before), shift.abs().max().item()
+    assert moved == pytest.approx((3 * hyper.lr, hyper.lr), rel=0.02)
 
 
 def test_a_sure_critic_pulls_a_student_no_harder_than_its_teacher():
