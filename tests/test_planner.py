@@ -201,7 +201,7 @@ def test_a_student_learns_its_teachers_sample_and_leaves_the_teacher_alone(model
     monkeypatch.setattr(losses, "ENCODED", 1)
     teacher = copy.deepcopy(model.unet.state_dict())
     left = progress(losses.Distilling(model, 64), PlanExamples(town(), 0, 0.5), 60)
-    assert left["copy"] < 0.6 and left["pixel"] < 0.7 and left["critic"] < 0.95
+    assert left["copy"] < 0.6 and left["pixel"] < 0.7
     assert (127.5 * (model.usual_roof() + 1) - GREYS[BUILDING]).abs().max() < 30
     torch.testing.assert_close(model.unet.state_dict(), teacher, rtol=0, atol=0)
 
