@@ -1,6 +1,6 @@
 """UP-Diff against Stable Diffusion 1.5 with a ControlNet, at full size with stand-in weights.
 
-python -m benchmarks.full_size [--device cuda] [--only training]
+python -m benchmarks.full_size [--device cuda] [--only training] [--steps N]
 """
 
 import argparse
@@ -62,7 +62,7 @@ def our_trainer(trainer: Trainer, config: Config) -> Callable[[], torch.Tensor]:
     return step
 
 
-def sampling_times(sample: Callable, device: torch.device, steps: int | None) -> dict[str, float]:
+def sampling_times(sample: Callable, device: torch.device, steps: int) -> dict[str, float]:
     sample(1, lambda: None)
     start, times = now(device), []
     sample(steps, lambda: times.append(now(device)))
@@ -82,7 +82,7 @@ def median_step(ends: list[float]) -> float:
     return statistics.median(b - a for a, b in pairwise(ends[1:]))
 
 
-def measure(side: str, job: str, folder: Path, device: torch.device) -> None:
+def measure(side: str, job: str, folder: Path, device: torch.device, steps: int) -> None:
     if side != "peer":  # UP-Diff's commands do this; the tuned peer borrows it
         reuse_freed_memory()
     dtype, report = pick_dtype(device), {}
@@ -102,7 +102,7 @@ def measure(side: str, job: str, folder: Path, device: torch.device) -> None:
         )
         work = our_trainer(Trainer(task, hyper, Ranks(device), dtype), task.model.config)
     if job == "sampling":
-        report |= sampling_times(work, device, None)
+        report |= sampling_times(work, device, steps)
     else:
         report["step"] = training_time(work, device, TRAINING_STEPS)
     if device.type == "cuda":
@@ -110,10 +110,10 @@ def measure(side: str, job: str, folder: Path, device: torch.device) -> None:
     print(json.dumps(report))
 
 
-def compare(device: torch.device, jobs: list[str]) -> None:
+def compare(device: torch.device, jobs: list[str], steps: int) -> None:
     print(f"{device}, {pick_dtype(device)}, {torch.get_num_threads()} threads")
     rows = {
-        "sampling": {"step": "One guided step, 512 px", "image": "One 512 px image, by default"},
+        "sampling": {"step": "One guided step, 512 px", "image": f"One image of {steps} steps"},
         "training": {"step": "One training step, 256 px"},
     }
     with tempfile.TemporaryDirectory() as name:
@@ -126,8 +126,9 @@ def compare(device: torch.device, jobs: list[str]) -> None:
             print(
                 f"Converting: {made['seconds']:.1f} s, {made['GiB']:.1f} GiB, {share:.2f}× the file"
             )
+            options = "--device", device, "--steps", steps
             results = {
-                side: run("-m", __spec__.name, "--device", device, "--measure", side, job, folder)
+                side: run("-m", __spec__.name, *options, "--measure", side, job, folder)
                 for side in ("peer", "tuned peer", "UP-Diff")
             }
             if job == "sampling":
@@ -146,9 +147,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device")
     parser.add_argument("--only", choices=("sampling", "training"))
+    parser.add_argument("--steps", type=int, default=12, help="of each side's image; 4 or more")
     parser.add_argument("--measure", nargs=3, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        measure(*args.measure[:2], Path(args.measure[2]), pick_device(args.device))
+        measure(*args.measure[:2], Path(args.measure[2]), pick_device(args.device), args.steps)
     else:
-        compare(pick_device(args.device), [args.only] if args.only else ["sampling", "training"])
+        compare(
+            pick_device(args.device),
+            [args.only] if args.only else ["sampling", "training"],
+            args.steps,
+        )

@@ -9,7 +9,6 @@ from diffusers import AutoencoderKL, ControlNetModel, UNet2DConditionModel, UniP
 
 from benchmarks.common import fill
 
-STEPS = 20  # as in diffusers' ControlNet examples
 LAST = torch.channels_last
 
 
@@ -53,9 +52,9 @@ def sampler(device: torch.device, dtype: torch.dtype) -> Callable:
     plan = torch.rand(2, 3, 512, 512).to(device, dtype, memory_format=LAST)
 
     @torch.inference_mode()
-    def sample(steps: int | None, on_step: Callable) -> None:
+    def sample(steps: int, on_step: Callable) -> None:
         solver, z = scheduler(), torch.randn(1, 4, 64, 64).to(device, dtype)
-        solver.set_timesteps(steps or STEPS, device)
+        solver.set_timesteps(steps, device)
         for t in solver.timesteps:
             on_step()
             both = torch.cat([z, z]).contiguous(memory_format=LAST)

@@ -363,4 +363,4 @@ def test_a_verge_takes_free_or_cleared_land_and_no_other():
     expected = masks["street"].copy()
     expected[10:12, 20:35] = True
     assert np.array_equal(shown["street"], expected)
-    assert np.array_equal(shown["trees"], masks["trees"])
+    assert shown["trees"][masks["trees"]].all() and not shown["trees"][:, :10].any()

@@ -13,9 +13,9 @@ from updiff.inference.cover import OPEN
 from updiff.inference.inpainting import feathered, ground, hidden, plan_tensor
 from updiff.inference.region import free_land, grown
 
-# The labels that the model learnt from take in a street's pavements and a pond's bank. Unless a
-# drawn one is shown to it this many pixels wider on each side, it comes out too narrow.
-VERGES = {"street": 2, "water": 1}
+# Each kind is shown to the model this many pixels wider on each side. The labels that it learnt
+# from take in pavements, banks and shade, so it would draw too little; a cleared house has eaves.
+VERGES = {"street": 2, "water": 1, "trees": 1, "clear": 4}
 
 
 def with_verges(plan: Plan, region: np.ndarray) -> Plan:

@@ -192,7 +192,7 @@ ADAPTING = Method(
         replace(DENOISER, hyper=replace(DENOISER.hyper, steps=600, batch=8, lr=4e-4, warmup=30)),
         replace(
             STUDENT,
-            hyper=replace(STUDENT.hyper, steps=600, batch=4, lr=2e-4, warmup=30, critic_gain=6),
+            hyper=replace(STUDENT.hyper, steps=450, batch=4, lr=2e-4, warmup=30, critic_gain=6),
         ),
     ],
     planner.config_of_origin,
