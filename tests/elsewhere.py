@@ -41,6 +41,8 @@ class Elsewhere(TorchFunctionMode):
         there = any(map(is_there, given))
         if function == Tensor.device.__get__ and there:
             return DEVICE
+        if function == Tensor.is_cpu.__get__:
+            return not there and function(*args)
         if name in ("to", "cpu") and given:
             return move(*args, *["cpu"] * (name == "cpu"), **kwargs)
         if name in ("numpy", "__array__") and there:
