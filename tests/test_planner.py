@@ -363,4 +363,6 @@ def test_a_verge_takes_free_or_cleared_land_and_no_other():
     expected = masks["street"].copy()
     expected[10:12, 20:35] = True
     assert np.array_equal(shown["street"], expected)
-    assert shown["trees"][masks["trees"]].all() and not shown["trees"][:, :10].any()
+    expected = masks["trees"].copy()
+    expected[12:, 20] = True  # the street's verge wins where the two meet
+    assert np.array_equal(shown["trees"], expected)
