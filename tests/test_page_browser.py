@@ -99,7 +99,8 @@ class Tab:
 def browser():
     with sync_api.sync_playwright() as playwright:
         path = os.environ.get("CHROMIUM") or shutil.which("chromium")
-        yield playwright.chromium.launch(executable_path=path)
+        # Redrawn in part, a button's round corner can differ by a level between screenshots.
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-partial-raster"])
 
 
 @pytest.fixture
