@@ -50,6 +50,13 @@ def test_winograd_gives_the_plain_result_and_gradient(monkeypatch, shape):
     )
 
 
+def test_freed_memory_is_given_back_before_the_largest_activations(monkeypatch):
+    calls, model = [], kernels.for_inference(random_model(PAPER), CPU, torch.float32)
+    monkeypatch.setattr(kernels, "release_freed_memory", lambda: calls.append(1))
+    model.vae.decode(torch.zeros(1, 4, 2, 2))
+    assert len(calls) == PAPER.vae.blocks + 2
+
+
 def test_folded_upsampling():
     plain, x = layers.Upsample(5, 7), torch.randn(2, 5, 6, 9)
     torch.testing.assert_close(kernels.FoldedUpsample(plain, torch.float32)(x), plain(x))

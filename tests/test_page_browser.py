@@ -14,6 +14,7 @@ from tests.standins import scene
 from tests.test_georeferenced import rasterio, write_tiff
 from tests.test_page import BANDS, DEGREES
 from updiff.inference.predictor import Predictor
+from updiff.page.studio import Studio
 
 pytestmark = pytest.mark.full
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -86,8 +87,11 @@ class Tab:
         self.page.dispatch_event("body", "drop", {"dataTransfer": files})
 
     def picture(self):
-        """The map as it is seen, without the plan."""
         self.settle()
+        return self.seen()
+
+    def seen(self):
+        """The map, without the plan."""
         self.press("Escape", "Escape", "h")
         self.page.wait_for_timeout(400)  # for the view to rest, and its images to be decoded
         seen = pixels(self["map"].screenshot())
@@ -264,6 +268,28 @@ def test_an_edit_during_a_generation_is_marked_stale_and_then_followed(tab, serv
     assert (made != PHOTO)[300, 500].any() and (made != PHOTO)[100, 100].any()
     tab.page.reload()
     assert np.array_equal(tab.picture(), followed)
+
+
+def test_a_small_edit_is_shown_before_the_whole_picture_is_made(tab, monkeypatch):
+    for top in range(20, 170, 30):
+        tab.draw("building", (30, top), (50, top + 15))
+    before, release, picture = tab.picture(), threading.Event(), Studio.picture
+
+    def held(studio, design, progress):
+        if len(design.shapes) > 5:
+            release.wait(30)
+        return picture(studio, design, progress)
+
+    monkeypatch.setattr(Studio, "picture", held)
+    tab.draw("building", (240, 140), (255, 160))
+    expect(tab["glimpse"].locator("image")).to_have_count(2)
+    assert tab["status"].text_content().startswith("Out of date")
+    early = tab.seen()
+    release.set()
+    late = tab.picture()
+    expect(tab["glimpse"].locator("image")).to_have_count(0)
+    shown, built = ((abs(x.astype(int) - before) > 20).any(axis=-1) for x in (early, late))
+    assert (shown & built).sum() > 0.7 * max(shown.sum(), built.sum()) > 500
 
 
 def test_a_wrong_file_gets_a_message_in_view_and_its_name_stays_text(tab):

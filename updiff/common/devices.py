@@ -111,6 +111,12 @@ def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
     return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
 
 
+def release_freed_memory() -> None:
+    """Have glibc give back the gaps in its heap, which large activations would not fit into."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def reuse_freed_memory() -> None:
     """Have glibc keep large freed blocks. By default each activation is paged in afresh."""
     if platform.libc_ver()[0] == "glibc":

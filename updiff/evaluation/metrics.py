@@ -52,9 +52,7 @@ def lpips_from(metric: Any, real: Tensor, dtype: torch.dtype) -> Callable[[Tenso
     def features(image: Tensor) -> list[Tensor]:
         with autocast(image.device, dtype):
             levels = metric.net(metric.scaling_layer(image))
-        return [
-            level.float().div_(level.float().norm(dim=1, keepdim=True) + 1e-10) for level in levels
-        ]
+        return [x.div_(x.norm(dim=1, keepdim=True) + 1e-10) for x in map(Tensor.float, levels)]
 
     def distance(image: Tensor) -> float:
         if image is real:

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from updiff.common.devices import has_cpu_bf16
+from updiff.common.devices import has_cpu_bf16, release_freed_memory
 from updiff.inference import winograd
 from updiff.layers import FeedForward, ResBlock, Upsample
+from updiff.vae import Decoder
 
 # After doubling, three taps read only two pixels. Each row adds up the taps that share one.
 FOLD = ((0.0, 0, 1), (0, 1, 1), (1, 1, 0), (1, 0, 0))
@@ -107,4 +108,8 @@ def for_inference[M: nn.Module](model: M, device: torch.device, dtype: torch.dty
     """Convert a frozen model in place. It can then no longer be trained or saved."""
     faster(model, dtype, pack=device.type == "cpu" and dtype == torch.bfloat16 and has_cpu_bf16())
     winograd.speed_up(model)
+    for decoder in (module for module in model.modules() if isinstance(module, Decoder)):
+        *_, half, full = decoder.levels
+        for block in (half.resize, *full):  # whose activations are the largest of all
+            block.register_forward_pre_hook(lambda *_: release_freed_memory())
     return model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

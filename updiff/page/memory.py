@@ -21,24 +21,20 @@ Painted = tuple[np.ndarray, np.ndarray | None]
 
 
 class Recent:
-    """The results of the last window's calls, for those of the next that have equal arguments."""
+    """The results of the latest calls, for any that has the same name and equal arguments."""
 
     def __init__(self) -> None:
-        self.last: list[tuple[str, list[Tensor], Any]] = []
-        self.now: list[tuple[str, list[Tensor], Any]] = []
+        self.calls: list[tuple[str, tuple[Tensor, ...], Any]] = []  # the oldest first
 
     def __call__[R](self, name: str, work: Callable[[], R], *arguments: Tensor) -> R:
-        for entry in self.last:
-            if entry[0] == name and all(map(torch.equal, entry[1], arguments, strict=True)):
-                break
-        else:
-            entry = name, [*arguments], work()
-        if sum(x.nbytes for _, kept, _ in self.now for x in kept) < BUDGET:
-            self.now.append(entry)
-        return entry[2]
-
-    def turn(self) -> None:
-        self.last, self.now = self.now or self.last, []
+        for index, (known, given, _) in enumerate(self.calls):
+            if known == name and all(map(torch.equal, given, arguments, strict=True)):
+                self.calls.append(self.calls.pop(index))
+                return self.calls[-1][2]
+        self.calls.append((name, arguments, result := work()))
+        while sum(x.nbytes for _, given, _ in self.calls for x in given) > BUDGET:
+            del self.calls[0]
+        return result
 
 
 class Student:
@@ -83,7 +79,6 @@ class Memory:
         for array in (photo, zone, z.cpu().numpy(), plan.allowed, *built.values(), *roof):
             digest.update(array.tobytes())
         if (key := digest.digest()) not in self.painted:
-            self.recent.turn()
             self.painted[key] = self.predictor.paint(photo, plan, zone, z, how, corner)
         self.painted.move_to_end(key)
         while self.size() > BUDGET and len(self.painted) > 1:

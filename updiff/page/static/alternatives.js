@@ -44,7 +44,7 @@ async function fill() {
     await Promise.all(cells.map(({ photo }) => show(photo, box)));
     for (const { seed, result, label } of cells) {
       if (round !== cells) return;
-      await show(result, box, await generate(seed));
+      await show(result, box, await generate({ seed }));
       label.textContent = `Seed ${seed}`;
     }
   } catch (error) {

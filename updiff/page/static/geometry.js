@@ -43,14 +43,15 @@ export function rectangle(centre, [width, depth], angle = 0) {
   return signs.map(([x, y]) => plus(centre, turned([(x * width) / 2, (y * depth) / 2], angle)));
 }
 
+/** The least and the greatest corner of the upright box round some points. */
+export const bounds = (points) =>
+  [Math.min, Math.max].map((pick) => points.reduce((a, b) => [pick(a[0], b[0]), pick(a[1], b[1])]));
+
 /** The box round some shapes. That of a single shape lies along its first edge. */
 export function frame(shapes) {
   const points = shapes.flatMap((shape) => shape.rings[0]);
   const angle = shapes.length === 1 && points.length > 1 ? heading(points[0], points[1]) : 0;
-  const local = points.map((point) => turned(point, -angle));
-  const [least, most] = [Math.min, Math.max].map((pick) =>
-    local.reduce((a, b) => [pick(a[0], b[0]), pick(a[1], b[1])]),
-  );
+  const [least, most] = bounds(points.map((point) => turned(point, -angle)));
   const [centre, size] = [turned(between(least, most), angle), minus(most, least)];
   return { centre, size, angle, corners: rectangle(centre, size, angle) };
 }

@@ -2,12 +2,12 @@
 import { ask } from "./api.js";
 import { visible } from "./camera.js";
 import { $ } from "./dom.js";
+import { glimpse, shownWhole } from "./glimpse.js";
 import { onRest, refreshPhoto, show } from "./imagery.js";
 import { retract, say } from "./messages.js";
 import { checkSite } from "./sites.js";
 import { on, state, tell } from "./state.js";
 
-const PAUSE = 20; // milliseconds after an edit, in case another follows
 const RETRY = 1500;
 const GONE = 410;
 const tab = crypto.randomUUID();
@@ -23,9 +23,9 @@ function report(text, { current = false, working = false } = {}) {
   $("progress").value = 0;
 }
 
-/** The key of the plan's picture with some seed. It ends any that this tab asked for before. */
-export async function generate(seed) {
-  return (await ask("/generate", { tab }, JSON.stringify({ ...state.plan, seed }))).result;
+/** The key of the plan's picture, with any `changes`. It ends any that this tab asked for before. */
+export async function generate(changes = {}) {
+  return (await ask("/generate", { tab }, JSON.stringify({ ...state.plan, ...changes }))).result;
 }
 
 function fail(error) {
@@ -44,12 +44,14 @@ async function run() {
   const mine = ++turn;
   result = null;
   try {
+    await glimpse(generate, () => mine === turn).catch(() => {}); // the whole reports any fault
     await checkSite();
-    const made = mine === turn && (await generate(state.plan.seed));
+    const made = mine === turn && (await generate());
     if (mine !== turn) return;
     result = made;
     await show($("after"), visible(), result);
     if (mine !== turn) return;
+    shownWhole(state.plan);
     report("Up to date", { current: true });
     retract(complaint);
     tell("result");
@@ -63,7 +65,7 @@ export function update() {
   result = null;
   clearTimeout(timer);
   report("Out of date: updating…", { working: true });
-  timer = setTimeout(run, PAUSE);
+  timer = setTimeout(run);
 }
 
 on("plan", update);
