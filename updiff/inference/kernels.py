@@ -109,7 +109,7 @@ def for_inference[M: nn.Module](model: M, device: torch.device, dtype: torch.dty
     faster(model, dtype, pack=device.type == "cpu" and dtype == torch.bfloat16 and has_cpu_bf16())
     winograd.speed_up(model)
     for decoder in (module for module in model.modules() if isinstance(module, Decoder)):
-        *_, half, full = decoder.levels
-        for block in (half.resize, *full):  # whose activations are the largest of all
+        *_, half, full = ([*level.children()] for level in decoder.levels)
+        for block in (half[-1], *full):  # whose activations are the largest of all
             block.register_forward_pre_hook(lambda *_: release_freed_memory())
     return model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
