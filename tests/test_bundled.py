@@ -111,6 +111,16 @@ def test_a_drawn_street_wood_or_pond_is_there(estate, kind):
     assert was.mean() < 0.5 and now.mean() > 0.8
 
 
+def test_a_hall_has_a_yard_that_spares_what_is_protected_and_a_house_has_none(estate):
+    hall, house, kept = np.zeros((3, 256, 256), bool)
+    hall[80:170, 70:190], house[110:140, 110:150], kept[:, :60] = True, True, True
+    for plan, is_paved in ((hall, True), (house, False)):
+        after = predict(estate[0], plan, protect=Image.fromarray(kept))
+        ring = grown(plan, 20) & ~grown(plan, 8) & ~grown(kept, 10)
+        assert ((found(after)[ring] == CLASSES.index("street")).mean() > 0.6) == is_paved
+        assert np.array_equal(after[kept], estate[0][kept])
+
+
 def test_a_cleared_house_is_gone_and_the_next_one_stays(estate):
     _, plan, after = estate
     house = middle_house(plan)

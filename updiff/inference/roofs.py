@@ -16,8 +16,14 @@ SCHEMES = (
     (-3, -11, -14),  # brown
 )
 METAL = (156, 164, 162)
-HALL = 56  # pixels; a roof that holds a square of this side is of metal
+HALL = 56  # pixels; a roof that holds a square of this side is of metal, and has a yard
 SHADES = 6  # levels, the spread among the houses of one scheme
+
+
+def halls(roofs: np.ndarray) -> np.ndarray:
+    """The numbers of those that are, among numbered roofs."""
+    large = np.bincount(roofs.ravel())[1:] >= HALL**2  # most plans have none, and end here
+    return np.unique(roofs[ndimage.minimum_filter(roofs > 0, HALL)]) if large.any() else np.empty(0)
 
 
 def coloured(plan: Plan, usual: np.ndarray, seed: int, grain: np.ndarray) -> Plan:
@@ -26,7 +32,7 @@ def coloured(plan: Plan, usual: np.ndarray, seed: int, grain: np.ndarray) -> Pla
     roofs, _ = ndimage.label(plan.built.get("building", plan.blank))
     areas = np.bincount(roofs.ravel())[:, None]
     shades = np.bincount(roofs.ravel(), grain.ravel())[:, None] / np.maximum(areas, 1) ** 0.5
-    is_hall = np.isin(np.arange(len(areas)), roofs[ndimage.minimum_filter(roofs > 0, HALL)])
+    is_hall = np.isin(np.arange(len(areas)), halls(roofs))
     colours = np.where(is_hall[:, None], METAL, usual + SCHEMES[seed % len(SCHEMES)])
     opaque = np.insert(colours + SHADES * shades, 3, 255, axis=1)
     chosen = opaque.clip(0, 255).astype(np.uint8)[roofs]
